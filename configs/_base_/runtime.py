@@ -1,0 +1,25 @@
+env_cfg = dict(
+    mp_cfg=dict(mp_start_method='fork', opencv_num_threads=0),
+    # A machine without GPUs falls back to gloo.
+    dist_cfg=dict(backend='nccl'),
+)
+randomness = dict(seed=0)
+log_level = 'INFO'
+load_from = None
+resume = False
+
+optim_wrapper = dict(
+    type='OptimWrapper',
+    optimizer=dict(type='AdamW', weight_decay=0.05),
+    clip_grad=dict(max_norm=1.0),
+    paramwise_cfg=dict(
+        # Biases, norms, and Dic-Attn's atom weights and scale.
+        flat_decay_mult=0.0,
+        custom_keys=dict(
+            dictionary=dict(decay_mult=0.0),
+            pos_embed=dict(decay_mult=0.0),
+            cls_token=dict(decay_mult=0.0),
+            cls_emb=dict(decay_mult=0.0),
+        ),
+    ),
+)

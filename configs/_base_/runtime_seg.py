@@ -1,0 +1,28 @@
+_base_ = ['./runtime.py']
+
+default_scope = 'mmseg'
+custom_imports = dict(imports=['mmdicattn.seg'])
+
+val_cfg = dict(type='ValLoop')
+test_cfg = dict(type='TestLoop')
+# 'gpu' gathers through the process group, on CPUs too: no shared disk.
+val_evaluator = dict(
+    type='IoUMetric', iou_metrics=['mIoU'], collect_device='gpu'
+)
+test_evaluator = val_evaluator
+tta_model = dict(type='SegTTAModel')
+
+# Ours stand here so that a config's own custom_hooks do not displace them.
+default_hooks = dict(
+    logger=dict(type='LoggerHook', interval=50, log_metric_by_epoch=False),
+    checkpoint=dict(type='CheckpointHook', by_epoch=False, max_keep_ckpts=3),
+    visualization=dict(type='SegVisualizationHook', interval=1),
+    mean_pixel_accuracy=dict(type='mmdicattn.MeanPixelAccuracyHook'),
+    code_error=dict(type='mmdicattn.CodeErrorHook'),
+)
+log_processor = dict(by_epoch=False)
+visualizer = dict(
+    type='SegLocalVisualizer',
+    name='visualizer',
+    vis_backends=[dict(type='LocalVisBackend')],
+)

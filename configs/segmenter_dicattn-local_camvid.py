@@ -1,0 +1,3 @@
+_base_ = ['./segmenter_dicattn_camvid.py']
+
+model = dict(backbone=dict(attn_cfg=dict(local=True)))

@@ -1,0 +1,34 @@
+"""Every patch to a host library, one to a file.
+
+``import mmdicattn`` applies them; nothing here is public. Each file says
+which failure it removes and when it can go.
+"""
+
+from functools import cache
+
+from . import (
+    _compile,
+    _cpu_amp,
+    _cpu_distributed,
+    _missing_ops,
+    _multimodal,
+    _resume,
+    _safe_loading,
+)
+
+__all__: list[str] = []
+
+
+@cache
+def apply() -> None:
+    """Apply all patches. A second call does nothing."""
+    for module in (
+        _missing_ops,
+        _multimodal,
+        _safe_loading,
+        _cpu_distributed,
+        _cpu_amp,
+        _compile,
+        _resume,
+    ):
+        module.patch()

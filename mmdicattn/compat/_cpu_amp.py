@@ -1,0 +1,31 @@
+"""Let ``--amp`` run on a CPU, in bfloat16.
+
+``AmpOptimWrapper`` refuses the CPU, although mmengine's autocast handles it
+and bfloat16 needs no loss scale. This can go when it accepts the CPU.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from unittest import mock
+
+import torch
+from mmengine.device import get_device
+from mmengine.optim.optimizer import amp_optimizer_wrapper
+
+from ._wrap import wrap
+
+
+def _init(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    if get_device() != 'cpu':
+        return original(*args, **kwargs)
+    with mock.patch.multiple(
+        amp_optimizer_wrapper,
+        is_cuda_available=lambda: True,
+        GradScaler=partial(torch.GradScaler, 'cpu', enabled=False),
+    ):
+        original(*args, **kwargs)
+
+
+def patch() -> None:
+    wrap(amp_optimizer_wrapper.AmpOptimWrapper, '__init__', _init)

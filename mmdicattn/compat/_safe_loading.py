@@ -1,0 +1,70 @@
+"""Open mmengine's checkpoints with torch's safe loading left on.
+
+They hold log histories and NumPy values, which torch 2.6 and later refuse.
+This can go when mmengine stores only tensors and plain data.
+"""
+
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from mmengine.logging import HistoryBuffer
+from mmengine.runner import CheckpointLoader
+from torch import serialization
+
+from ._wrap import wrap
+
+
+def _numpy_globals() -> list[Any]:
+    """What rebuilds numeric arrays and scalars, under NumPy 1 and 2."""
+    builders: list[Any] = [
+        value.__reduce__()[0] for value in (np.empty(0), np.float64())
+    ]
+    renamed = [
+        (builder, f'numpy.{core}.multiarray.{builder.__name__}')
+        for builder in builders
+        for core in ('core', '_core')
+    ]
+    numeric = np.typecodes['AllInteger'] + np.typecodes['Float'] + '?'
+    dtypes = [type(np.dtype(code)) for code in numeric]
+    return [np.ndarray, np.dtype, *renamed, *dtypes]
+
+
+def _state_without_methods(
+    original: Callable[..., dict[str, Any]], history: HistoryBuffer
+) -> dict[str, Any]:
+    state = dict(original(history))
+    state.pop('statistics_methods', None)
+    return state
+
+
+def _statistics_method(owner: object, name: str) -> Any:
+    """Stand in for ``getattr``, which would reach any code if allowed."""
+    if owner is HistoryBuffer and name in ('min', 'max', 'mean', 'current'):
+        return getattr(owner, name)
+    raise pickle.UnpicklingError(
+        f'The checkpoint asks for the attribute {name!r} of {owner!r}, '
+        'which safe loading does not allow.'
+    )
+
+
+def _load_checkpoint(
+    original: Callable[..., Any], *args: Any, **kwargs: Any
+) -> Any:
+    """Also accept the methods that unpatched mmengine has pickled."""
+    if getattr in serialization.get_safe_globals():
+        return original(*args, **kwargs)
+    stand_in = (_statistics_method, 'builtins.getattr')
+    with serialization.safe_globals([stand_in]):
+        return original(*args, **kwargs)
+
+
+def patch() -> None:
+    serialization.add_safe_globals([HistoryBuffer, *_numpy_globals()])
+    wrap(HistoryBuffer, '__getstate__', _state_without_methods)
+    wrap(CheckpointLoader, 'load_checkpoint', _load_checkpoint)
+    # It was a classmethod, and instances must not pass themselves to it.
+    CheckpointLoader.load_checkpoint = staticmethod(
+        CheckpointLoader.load_checkpoint
+    )

@@ -1,0 +1,13 @@
+"""Hooks for the stock Runner."""
+
+from ._code_error import CodeErrorHook
+from ._dictionary_fit import DictionaryFitHook
+from ._incoherence import IncoherenceHook
+from ._mean_pixel_accuracy import MeanPixelAccuracyHook
+
+__all__ = [
+    'CodeErrorHook',
+    'DictionaryFitHook',
+    'IncoherenceHook',
+    'MeanPixelAccuracyHook',
+]

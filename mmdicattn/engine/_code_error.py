@@ -1,0 +1,69 @@
+"""Checking that the fixed-step coder still solves Eq. 2."""
+
+from typing import Any
+
+import torch
+from mmengine.dist import master_only
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+from torch import Tensor
+
+from ..layers import DicAttn
+from ..layers._checks import check_counts
+from ..ops import exact_codes
+from ..registry import HOOKS
+from ._layers import TokenSampler, dic_attn_layers
+
+
+@torch.no_grad()
+def code_error(layer: DicAttn, tokens: Tensor) -> float:
+    """Return the relative distance of the codes from the exact ones."""
+    tokens = tokens[None].to(layer.dictionary.dtype)
+    if not (tokens.isfinite().all() and layer.dictionary.isfinite().all()):
+        return float('nan')
+    exact = exact_codes(tokens, layer._wide_atoms(), layer._sparsity, layer.l2)
+    distance = (layer.encode(tokens) - exact).norm()
+    return float(distance / exact.norm().clamp(min=1e-12))
+
+
+@HOOKS.register_module()
+class CodeErrorHook(Hook):
+    """Log how far each layer's codes are from the exact solution of Eq. 2.
+
+    It runs with every validation and test, on tokens drawn from all that
+    the first process sees. It does nothing in a model without Dic-Attn.
+
+    Args:
+        tolerance: Warn above this relative error. Defaults to 0.05.
+        num_tokens: Tokens to solve exactly in each layer. Defaults to 128.
+    """
+
+    # Ahead of EMAHook, which swaps the evaluated weights out again.
+    priority = 'ABOVE_NORMAL'
+
+    def __init__(self, tolerance: float = 0.05, num_tokens: int = 128) -> None:
+        check_counts(num_tokens=num_tokens)
+        self.tolerance, self.num_tokens = tolerance, num_tokens
+
+    @master_only
+    def before_val_epoch(self, runner: Runner) -> None:
+        layers = dic_attn_layers(runner.model)
+        self._sampler = TokenSampler(layers, self.num_tokens)
+
+    @master_only
+    def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
+        self._sampler.close()
+        errors = [code_error(*pair) for pair in self._sampler.tokens.items()]
+        if not errors:
+            return
+        listed = ', '.join(f'{error:.1%}' for error in errors)
+        runner.logger.info(f'Code error by Dic-Attn layer: {listed}')
+        if max(errors) > self.tolerance:
+            runner.logger.warning(
+                f'Codes are up to {max(errors):.1%} from the exact ones, '
+                f'above {self.tolerance:.1%}. Raise `steps` in attn_cfg, or '
+                'add mmdicattn.IncoherenceHook.'
+            )
+
+    before_test_epoch = before_val_epoch
+    after_test_epoch = after_val_epoch

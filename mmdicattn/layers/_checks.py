@@ -1,0 +1,35 @@
+"""Checks of the arguments that the token mixers share."""
+
+from numbers import Integral
+
+import torch
+from torch import Tensor
+
+
+def check_counts(**counts: object) -> None:
+    for name, value in counts.items():
+        whole = isinstance(value, Integral) and not isinstance(value, bool)
+        if not whole or int(value) < 1:  # type: ignore[call-overload]
+            raise ValueError(
+                f'{name} must be a positive integer, got {value!r}.'
+            )
+
+
+def valid_tokens(x: Tensor, embed_dims: int, mask: Tensor | None) -> Tensor:
+    """Check a mixer's input, and return it with its padding set to zero."""
+    if x.ndim != 3 or x.shape[2] != embed_dims or x.shape[1] == 0:
+        raise ValueError(
+            f'Expected tokens of shape (B, N, {embed_dims}) with N > 0, as '
+            f'embed_dims={embed_dims}, but got {tuple(x.shape)}. Flatten a '
+            '(B, C, H, W) map with x.flatten(2).transpose(1, 2).'
+        )
+    if mask is None:
+        return x
+    if mask.dtype != torch.bool or mask.shape != x.shape[:2]:
+        raise ValueError(
+            f'mask must be a bool tensor of shape {tuple(x.shape[:2])}, True '
+            f'where a token is valid, but got {mask.dtype} of shape '
+            f'{tuple(mask.shape)}.'
+        )
+    # Filled, not multiplied: padding may hold NaN.
+    return x.masked_fill(~mask[..., None], 0)

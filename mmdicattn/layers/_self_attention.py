@@ -1,0 +1,54 @@
+"""Fused multi-head self-attention, the baseline."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..registry import MODELS
+from ._checks import check_counts, valid_tokens
+
+
+@MODELS.register_module()
+class SelfAttention(nn.Module):
+    """Multi-head self-attention with the call signature of ``DicAttn``.
+
+    Args:
+        embed_dims: Channels of a token, C.
+        num_heads: Defaults to one head for every 64 channels.
+        qkv_bias: Give the projections a bias. Defaults to True.
+    """
+
+    def __init__(
+        self,
+        embed_dims: int,
+        num_heads: int | None = None,
+        qkv_bias: bool = True,
+    ) -> None:
+        super().__init__()
+        if num_heads is None:
+            num_heads = max(embed_dims // 64, 1)
+        check_counts(embed_dims=embed_dims, num_heads=num_heads)
+        if embed_dims % num_heads:
+            raise ValueError(
+                f'num_heads={num_heads} does not divide '
+                f'embed_dims={embed_dims}. Set num_heads to a divisor.'
+            )
+        # It holds the weights under mmseg's names. Its own forward is not
+        # called, because it builds the N x N matrix in CPU inference.
+        self.attn = nn.MultiheadAttention(embed_dims, num_heads, bias=qkv_bias)
+
+    def forward(
+        self,
+        x: Tensor,
+        hw_shape: tuple[int, int] | None = None,
+        mask: Tensor | None = None,
+    ) -> Tensor:
+        """Map (B, N, C) tokens to (B, N, C), with zeros at the padding."""
+        attn = self.attn
+        x = valid_tokens(x, attn.embed_dim, mask)
+        qkv = F.linear(x, attn.in_proj_weight, attn.in_proj_bias)
+        qkv = qkv.unflatten(2, (3, attn.num_heads, attn.head_dim))
+        q, k, v = qkv.permute(2, 0, 3, 1, 4)  # (B, heads, N, C / heads)
+        keys = None if mask is None else mask[:, None, None]
+        heads = F.scaled_dot_product_attention(q, k, v, attn_mask=keys)
+        out = attn.out_proj(heads.transpose(1, 2).flatten(2))
+        return out if mask is None else out.masked_fill(~mask[..., None], 0)

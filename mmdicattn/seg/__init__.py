@@ -1,0 +1,5 @@
+"""What mmdicattn adds to mmseg. Importing this imports mmseg."""
+
+from ._camvid import CamVidDataset
+
+__all__ = ['CamVidDataset']
