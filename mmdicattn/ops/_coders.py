@@ -17,7 +17,9 @@ class Coder(NamedTuple):
     reflection: Tensor | None = None  # (K, K)
 
     def to(self, dtype: torch.dtype) -> 'Coder':
-        return Coder(*(matrix.to(dtype) for matrix in self if matrix is not None))
+        return Coder(
+            *(matrix.to(dtype) for matrix in self if matrix is not None)
+        )
 
 
 def _inverse_gram(atoms: Tensor, shift: float) -> Tensor:

@@ -1,0 +1,22 @@
+_base_ = ['./runtime.py']
+
+default_scope = 'mmpretrain'
+custom_imports = dict(imports=['mmdicattn.cls'])
+
+val_cfg = dict()
+test_cfg = dict()
+# 'gpu' gathers through the process group, on CPUs too: no shared disk.
+val_evaluator = dict(type='Accuracy', topk=(1, 5), collect_device='gpu')
+test_evaluator = val_evaluator
+tta_model = dict(type='AverageClsScoreTTA')
+
+# Ours stands here so that a config's own custom_hooks do not displace it.
+default_hooks = dict(
+    logger=dict(type='LoggerHook', interval=50),
+    checkpoint=dict(type='CheckpointHook', interval=1, max_keep_ckpts=3),
+    visualization=dict(type='VisualizationHook', enable=False),
+    code_error=dict(type='mmdicattn.CodeErrorHook'),
+)
+visualizer = dict(
+    type='UniversalVisualizer', vis_backends=[dict(type='LocalVisBackend')]
+)

@@ -1,0 +1,5 @@
+_base_ = ['./vit_dicattn_cifar10.py']
+
+model = dict(
+    backbone=dict(attn_cfg=dict(_delete_=True, type='mmdicattn.SelfAttention'))
+)

@@ -1,0 +1,3 @@
+"""What the ``mmdicattn`` command does. Only the command is public."""
+
+__all__: list[str] = []

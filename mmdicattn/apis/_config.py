@@ -1,0 +1,75 @@
+"""Finding a config, and applying the user's overrides to it."""
+
+import difflib
+import inspect
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+from mmengine.runner import Runner
+
+SHIPPED = Path(__file__).parents[1] / '.mim' / 'configs'
+
+# The top-level keys that the Runner or the tools read.
+_LIVE_KEYS = {
+    *inspect.signature(Runner).parameters,
+    'activation_checkpointing',
+    'compile',
+    'efficient_conv_bn_eval',
+    'find_unused_parameters',
+    'model_wrapper_cfg',
+    'runner_type',
+    'strategy',
+    'sync_bn',
+    'tta_model',
+    'tta_pipeline',
+}
+
+
+def load_config(name: str, options: Mapping[str, Any] | None = None) -> Config:
+    """Read a config by its path, or a shipped one by its name."""
+    cfg = Config.fromfile(_find(name))
+    for key in options or {}:
+        _check_key(key.split('.')[0], cfg)
+    cfg.merge_from_dict(options or {})
+    return cfg
+
+
+def is_segmenter(cfg: Config) -> bool:
+    return cfg.get('default_scope') == 'mmseg'
+
+
+def _find(name: str) -> Path:
+    if Path(name).is_file():
+        return Path(name)
+    wanted = Path(name).as_posix().removeprefix('configs/').removesuffix('.py')
+    shipped = {path.stem: path for path in SHIPPED.glob('[!_]*.py')}
+    if wanted in shipped:
+        return shipped[wanted]
+    raise FileNotFoundError(
+        f'There is no config file {name}.{_suggest(wanted, shipped)} The '
+        f'shipped configs are: {", ".join(sorted(shipped))}.'
+    )
+
+
+def _check_key(key: str, cfg: Config) -> None:
+    if key in _LIVE_KEYS:
+        return
+    if key not in cfg:
+        raise ValueError(
+            f'--cfg-options sets {key!r}, which is not a key of the config or '
+            f'of the Runner.{_suggest(key, _LIVE_KEYS)}'
+        )
+    warnings.warn(
+        f'--cfg-options sets {key!r}, a variable that the config has already '
+        'substituted, so the Runner does not see the change. Set the keys '
+        'that use it, such as train_dataloader.dataset.pipeline.',
+        stacklevel=2,
+    )
+
+
+def _suggest(word: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(word, list(known), n=1)
+    return f' Did you mean {close[0]}?' if close else ''

@@ -1,0 +1,30 @@
+"""Telling a user's mistake, which gets one message, from a bug."""
+
+import traceback
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+def explain(error: Exception) -> str | None:
+    """Return the message for a mistake, or None if a traceback is due."""
+    text = str(error)
+    if isinstance(error, OSError) and (
+        error.filename or isinstance(error, FileNotFoundError)
+    ):
+        return text
+    if isinstance(error, TypeError) and 'unexpected keyword argument' in text:
+        return (
+            f'Unknown option: {text}. Correct it in the config or in '
+            '--cfg-options. To replace an inherited dict rather than add to '
+            'it, give it _delete_=True.'
+        )
+    if isinstance(error, KeyError) and ' registry.' in text:
+        return (
+            f'{error.args[0].split(" registry.")[0]} registry. Check the '
+            "spelling and custom_imports; ours are named 'mmdicattn.X'."
+        )
+    raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+    if isinstance(error, ValueError) and raised_in.is_relative_to(_PACKAGE):
+        return text
+    return None

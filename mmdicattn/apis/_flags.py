@@ -1,0 +1,123 @@
+"""Turning the flags of ``train`` and ``test`` into a config."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from mmengine.config import Config
+
+from ._config import is_segmenter, load_config
+from ._data_check import check_data
+
+_SUFFIXES = {
+    None: ('.pkl', '.pickle'),
+    'pred': ('.pkl', '.pickle'),
+    'metrics': ('.json', '.yaml', '.yml', '.pkl', '.pickle'),
+}
+
+
+def train_config(args: Namespace) -> Config:
+    cfg = _run_config(args)
+    if cfg.get('train_cfg') is None:
+        raise ValueError(f'{args.config} has no train_cfg to train by.')
+    if args.no_validate:
+        cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
+    if args.amp:
+        wrapper = cfg.optim_wrapper.get('type', 'OptimWrapper')
+        if wrapper not in ('OptimWrapper', 'AmpOptimWrapper'):
+            raise ValueError(
+                f'--amp would replace the optim_wrapper {wrapper}. Drop the '
+                'flag, and set the precision in the config.'
+            )
+        cfg.optim_wrapper.type = 'AmpOptimWrapper'
+    if args.resume is not None:
+        cfg.resume = True
+        cfg.load_from = _resume_from(args.resume, cfg)
+    if args.auto_scale_lr:
+        if 'base_batch_size' not in (cfg.get('auto_scale_lr') or {}):
+            raise ValueError(
+                '--auto-scale-lr needs auto_scale_lr.base_batch_size in the '
+                'config: the total batch that its learning rate is for.'
+            )
+        cfg.auto_scale_lr.enable = True
+    check_data(cfg, 'train', 'val')
+    return cfg
+
+
+def test_config(args: Namespace) -> Config:
+    cfg = _run_config(args)
+    cfg.load_from, cfg.resume = args.checkpoint, False
+    if '://' not in args.checkpoint:
+        _require_file(args.checkpoint)
+    if args.out_item and not args.out:
+        raise ValueError('--out-item needs --out, the file to write.')
+    if args.amp:
+        cfg.test_cfg.fp16 = True
+    if args.show or args.show_dir:
+        _draw_predictions(cfg, args)
+    if args.tta:
+        if 'tta_model' not in cfg or 'tta_pipeline' not in cfg:
+            raise ValueError(
+                '--tta needs tta_model and tta_pipeline in the config.'
+            )
+        cfg.model = dict(cfg.tta_model, module=cfg.model)
+        cfg.test_dataloader.dataset.pipeline = cfg.tta_pipeline
+    if args.out and args.out_item != 'metrics' and is_segmenter(cfg):
+        cfg.test_evaluator.output_dir = args.out
+    elif args.out and not args.out.endswith(_SUFFIXES[args.out_item]):
+        raise ValueError(
+            f'--out must end in one of {_SUFFIXES[args.out_item]}, got '
+            f'{args.out}.'
+        )
+    check_data(cfg, 'test')
+    return cfg
+
+
+def _run_config(args: Namespace) -> Config:
+    cfg = load_config(args.config, args.cfg_options)
+    cfg.launcher = args.launcher
+    cfg.work_dir = (
+        args.work_dir
+        or cfg.get('work_dir')
+        or str(Path('work_dirs', Path(cfg.filename).stem))
+    )
+    for split in ('train', 'val', 'test'):
+        if loader := cfg.get(f'{split}_dataloader'):
+            if args.no_pin_memory:
+                loader.pin_memory = False
+            if args.no_persistent_workers or not loader.get('num_workers'):
+                loader.persistent_workers = False
+    return cfg
+
+
+def _resume_from(flag: str, cfg: Config) -> str | None:
+    """None lets the Runner take the work folder's latest checkpoint."""
+    if flag != 'auto':
+        return flag if '://' in flag else _require_file(flag)
+    if Path(cfg.work_dir, 'last_checkpoint').exists():
+        return None
+    # Nothing to resume yet, so the config's starting weights still apply.
+    cfg.resume = cfg.get('load_from') is None
+    return cfg.get('load_from')
+
+
+def _require_file(checkpoint: str) -> str:
+    if not Path(checkpoint).expanduser().is_file():
+        raise FileNotFoundError(f'There is no checkpoint {checkpoint}.')
+    return checkpoint
+
+
+def _draw_predictions(cfg: Config, args: Namespace) -> None:
+    hook = cfg.get('default_hooks', {}).get('visualization')
+    if hook is None:
+        raise ValueError(
+            '--show and --show-dir need default_hooks.visualization in the '
+            'config.'
+        )
+    hook.update(show=args.show, wait_time=args.wait_time)
+    hook.interval = args.interval
+    if not is_segmenter(cfg):
+        hook.update(enable=True, out_dir=args.show_dir)
+        return
+    hook.draw = True
+    if args.show_dir:
+        cfg.visualizer.save_dir = args.show_dir

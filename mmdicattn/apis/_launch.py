@@ -1,0 +1,44 @@
+"""Starting one process for each GPU, or several on the CPU."""
+
+import os
+from collections.abc import Sequence
+
+import torch
+
+
+def check_gpus(num_processes: int) -> None:
+    """Refuse more processes on this node than it has GPUs, if it has any."""
+    num_gpus = torch.cuda.device_count()
+    if 0 < num_gpus < num_processes:
+        raise ValueError(
+            f'{num_processes} processes need {num_processes} GPUs, and this '
+            f'node has {num_gpus}. Ask for {num_gpus} (and raise '
+            'train_dataloader.batch_size to keep the total batch), or set '
+            "CUDA_VISIBLE_DEVICES='' to run on the CPU."
+        )
+
+
+def check_launched() -> None:
+    """The same check, in a process that torchrun or Slurm has started."""
+    rank = os.environ.get('SLURM_LOCALID', os.environ.get('LOCAL_RANK', 0))
+    check_gpus(int(os.environ.get('LOCAL_WORLD_SIZE', int(rank) + 1)))
+
+
+def launch(num_processes: int, arguments: Sequence[str]) -> None:
+    """Run ``mmdicattn ARGUMENTS`` under torchrun."""
+    from torch.distributed import run
+
+    check_gpus(num_processes)
+    run.main(
+        [
+            f'--nproc-per-node={num_processes}',
+            f'--nnodes={os.environ.get("NNODES") or 1}',
+            f'--node-rank={os.environ.get("NODE_RANK") or 0}',
+            f'--master-addr={os.environ.get("MASTER_ADDR") or "127.0.0.1"}',
+            f'--master-port={os.environ.get("PORT") or 29500}',
+            '--module',
+            'mmdicattn',
+            *arguments,
+            '--launcher=pytorch',
+        ]
+    )

@@ -1,0 +1,150 @@
+"""``mmdicattn predict``: images in; label maps or class names out."""
+
+import json
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from mmengine.config import Config
+from PIL import Image
+from rich.console import Console
+from rich.progress import track
+
+from ._config import is_segmenter
+from ._predictor import Predictor
+
+_SUFFIXES = ('.bmp', '.jpeg', '.jpg', '.png', '.tif', '.tiff', '.webp')
+
+Results = Iterator[tuple[Path, np.ndarray, Any]]
+
+
+def predict(
+    cfg: Config, checkpoint: str, source: Path, out: Path, device: str | None
+) -> None:
+    root, names = _find_images(source, out)
+    predictor = Predictor(cfg, checkpoint, device)
+    unreadable: list[Path] = []
+
+    def results() -> Results:
+        bar = Console(stderr=True)
+        for name in track(names, 'Predicting', console=bar):
+            if (image := _read(root / name)) is None:
+                unreadable.append(root / name)
+            else:
+                yield name, image, predictor(image)
+
+    out.mkdir(parents=True, exist_ok=True)
+    if is_segmenter(cfg):
+        _write_masks(results(), _png_names(names), predictor, out)
+    else:
+        _write_classes(results(), predictor, out)
+    done = len(names) - len(unreadable)
+    print(f'Wrote {done} of {len(names)} images to {out}', file=sys.stderr)
+    if unreadable:
+        listed = ', '.join(map(str, unreadable))
+        raise ValueError(f'These files are not readable images: {listed}')
+
+
+def _find_images(source: Path, out: Path) -> tuple[Path, list[Path]]:
+    """Return a folder, and the images' paths relative to it."""
+    if not source.exists():
+        raise FileNotFoundError(f'There is no image or folder {source}.')
+    written = [(out / part).resolve() for part in ('labels', 'overlays')]
+
+    def is_output(path: Path) -> bool:
+        return any(map(path.resolve().is_relative_to, written))
+
+    if is_output(source) or source.resolve() == out.resolve():
+        raise ValueError(
+            f'Writing to {out} could overwrite files in {source}. Choose '
+            'another --out-dir.'
+        )
+    if source.is_file():
+        return source.parent, [Path(source.name)]
+    names = [
+        name
+        for name in sorted(p.relative_to(source) for p in source.rglob('*'))
+        if name.suffix.lower() in _SUFFIXES
+        and not any(part.startswith('.') for part in name.parts)
+        and not is_output(source / name)
+    ]
+    if not names:
+        raise FileNotFoundError(
+            f'{source} holds no image ({", ".join(_SUFFIXES)}).'
+        )
+    return source, names
+
+
+def _read(path: Path) -> np.ndarray | None:
+    """Decode as the hosts' LoadImageFromFile does."""
+    try:
+        return cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR)
+    except (OSError, cv2.error):
+        return None
+
+
+def _png_names(names: list[Path]) -> dict[Path, Path]:
+    """Name outputs by stem, but keep a.jpg and a.png apart."""
+    stems = Counter(str(name.with_suffix('')).lower() for name in names)
+    clash = max(stems.values()) > 1
+    return {
+        name: Path(f'{name}.png') if clash else name.with_suffix('.png')
+        for name in names
+    }
+
+
+def _write_masks(
+    results: Results, targets: dict[Path, Path], model: Predictor, out: Path
+) -> None:
+    from mmseg.visualization import SegLocalVisualizer
+
+    count = model.model.num_classes
+    classes = model.metainfo.get('classes') or list(map(str, range(count)))
+    palette = model.metainfo.get('palette') or (
+        np.random.default_rng(0).integers(256, size=(count, 3)).tolist()
+    )
+    painter = SegLocalVisualizer(alpha=0.5)
+    painter.dataset_meta = dict(classes=classes, palette=palette)
+    (out / 'classes.txt').write_text('\n'.join(classes) + '\n', 'utf-8')
+
+    for name, image, sample in results:
+        labels = sample.pred_sem_seg.data[0].cpu().numpy()
+        if count > 256:
+            label_map = Image.fromarray(labels.astype(np.uint16))
+        else:
+            label_map = Image.fromarray(labels.astype(np.uint8))
+            label_map.putpalette(np.array(palette, np.uint8).tobytes())
+        path = out / 'labels' / targets[name]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        label_map.save(path)
+        painter.add_datasample(
+            name.name,
+            image[..., ::-1].copy(),
+            sample,
+            draw_gt=False,
+            out_file=str(out / 'overlays' / targets[name]),
+        )
+
+
+def _write_classes(results: Results, model: Predictor, out: Path) -> None:
+    classes = model.metainfo.get('classes')
+    rows = []
+    for name, _, sample in results:
+        label = int(sample.pred_label)
+        score = round(float(sample.pred_score[label]), 4)
+        called = classes[label] if classes else str(label)
+        rows.append(
+            {
+                'image': str(name),
+                'label': label,
+                'class': called,
+                'score': score,
+            }
+        )
+    (out / 'predictions.json').write_text(json.dumps(rows, indent=1) + '\n')
+    for row in rows:
+        print('{image}\t{class}\t{score:.3f}'.format_map(row))

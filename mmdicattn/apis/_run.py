@@ -1,0 +1,54 @@
+"""Handing a config over to the stock Runner."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import mmengine
+from mmengine.config import Config
+from mmengine.dist import is_main_process
+from mmengine.evaluator import DumpResults
+from mmengine.model import BaseTTAModel
+from mmengine.runner import Runner
+from torch import distributed
+
+from ..engine._layers import bare_model
+from ._checkpoint import load_weights
+from ._config import is_segmenter
+from ._launch import check_launched
+
+
+@contextmanager
+def _runner(cfg: Config) -> Iterator[Runner]:
+    if cfg.launcher != 'none':
+        check_launched()
+    if 'runner_type' in cfg:
+        yield mmengine.RUNNERS.build(cfg)
+    else:
+        yield Runner.from_cfg(cfg)
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
+
+
+def train(cfg: Config) -> None:
+    with _runner(cfg) as runner:
+        runner.train()
+
+
+def test(cfg: Config, args: Namespace) -> None:
+    with _runner(cfg) as runner:
+        # The Runner would only warn, and score partly random weights.
+        model = bare_model(runner)
+        inner = model.module if isinstance(model, BaseTTAModel) else model
+        load_weights(inner, cfg.load_from)
+
+        wants_metrics = args.out_item == 'metrics'
+        if args.out:
+            Path(args.out).parent.mkdir(parents=True, exist_ok=True)
+        if args.out and not wants_metrics and not is_segmenter(cfg):
+            dump = DumpResults(args.out, collect_device='gpu')
+            runner.test_evaluator.metrics.append(dump)
+        metrics = runner.test()
+        if wants_metrics and is_main_process():
+            mmengine.dump(metrics, args.out)

@@ -1,0 +1,7 @@
+#!/usr/bin/env bash
+# Test on N processes of this node, with the variables of dist_train.sh.
+if (($# < 3)); then
+    echo "usage: $0 CONFIG CHECKPOINT N [flags of test.py]" >&2
+    exit 2
+fi
+exec python3 "$(dirname "$0")/test.py" "$1" "$2" --nproc "$3" "${@:4}"

@@ -1,0 +1,7 @@
+#!/usr/bin/env bash
+# Reads the variables of slurm_train.sh.
+if (($# < 4)); then
+    echo "usage: $0 PARTITION JOB_NAME CONFIG CHECKPOINT [flags]" >&2
+    exit 2
+fi
+exec bash "$(dirname "$0")/_srun.sh" test "$@"

@@ -1,0 +1,7 @@
+#!/usr/bin/env python3
+"""The same as ``mmdicattn test``; see --help."""
+
+from _command import run
+
+if __name__ == '__main__':
+    run('test')
