@@ -34,6 +34,9 @@ def load_config(name: str, options: Mapping[str, Any] | None = None) -> Config:
     for key in options or {}:
         _check_key(key.split('.')[0], cfg)
     cfg.merge_from_dict(options or {})
+    if 'model' not in cfg:
+        raise ValueError(f'{name} has no `model`: it is not a whole config.')
+    _check_width(cfg.model)
     return cfg
 
 
@@ -68,6 +71,21 @@ def _check_key(key: str, cfg: Config) -> None:
         'that use it, such as train_dataloader.dataset.pipeline.',
         stacklevel=2,
     )
+
+
+def _check_width(model: Mapping[str, Any]) -> None:
+    """A head of another width would fail deep inside a matrix product."""
+    backbone, neck = model.get('backbone') or {}, model.get('neck')
+    keeps_width = neck is None or neck == dict(type='GlobalAveragePooling')
+    if backbone.get('type') != 'mmdicattn.DicAttnViT' or not keeps_width:
+        return
+    for name in ('decode_head', 'head'):
+        reads = (model.get(name) or {}).get('in_channels')
+        if type(reads) is int and reads != backbone.get('embed_dims', reads):
+            raise ValueError(
+                f'The backbone has embed_dims={backbone["embed_dims"]}, but '
+                f'model.{name} has in_channels={reads}. Make them equal.'
+            )
 
 
 def _suggest(word: str, known: Iterable[str]) -> str:

@@ -117,6 +117,8 @@ def _draw_predictions(cfg: Config, args: Namespace) -> None:
     hook.interval = args.interval
     if not is_segmenter(cfg):
         hook.update(enable=True, out_dir=args.show_dir)
+        # mmpretrain numbers a short last batch over earlier pictures.
+        cfg.test_dataloader.batch_size = 1
         return
     hook.draw = True
     if args.show_dir:

@@ -37,6 +37,7 @@ def launch(num_processes: int, arguments: Sequence[str]) -> None:
             f'--master-addr={os.environ.get("MASTER_ADDR") or "127.0.0.1"}',
             f'--master-port={os.environ.get("PORT") or 29500}',
             '--module',
+            '--',
             'mmdicattn',
             *arguments,
             '--launcher=pytorch',

@@ -18,7 +18,7 @@ from ._wrap import wrap
 
 def _run(original: Callable[..., Any], loop: IterBasedTrainLoop) -> Any:
     loader = loop.dataloader
-    sampler = getattr(loader, 'sampler', None)
+    sampler: Any = getattr(loader, 'sampler', None)
     if (
         loop.iter > 0
         and type(sampler) is InfiniteSampler

@@ -7,6 +7,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from torch import nn
 
+from ..layers._checks import is_finite
 from ..ops._dictionary import incoherence
 from ..registry import HOOKS
 from ._layers import bare_model, require_layers
@@ -24,8 +25,8 @@ class IncoherenceHook(Hook):
     """
 
     def __init__(self, weight: float = 1e-4) -> None:
-        if not weight >= 0:
-            raise ValueError(f'weight must be >= 0, got {weight!r}.')
+        if not (is_finite(weight) and weight >= 0):
+            raise ValueError(f'weight must be a number >= 0, got {weight!r}.')
         self.weight = weight
 
     def before_train(self, runner: Runner) -> None:

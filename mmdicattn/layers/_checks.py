@@ -1,15 +1,19 @@
 """Checks of the arguments that the token mixers share."""
 
-from numbers import Integral
+import math
+from numbers import Integral, Real
 
 import torch
 from torch import Tensor
 
 
+def is_finite(value: object) -> bool:
+    return isinstance(value, Real) and math.isfinite(value)
+
+
 def check_counts(**counts: object) -> None:
     for name, value in counts.items():
-        whole = isinstance(value, Integral) and not isinstance(value, bool)
-        if not whole or int(value) < 1:  # type: ignore[call-overload]
+        if not isinstance(value, Integral) or value is True or value < 1:
             raise ValueError(
                 f'{name} must be a positive integer, got {value!r}.'
             )

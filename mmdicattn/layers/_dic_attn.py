@@ -1,8 +1,6 @@
 """Dictionary-learning attention."""
 
-import math
 import warnings
-from numbers import Real
 from typing import Any, NamedTuple
 
 import torch
@@ -14,7 +12,8 @@ from ..ops._token_softmax import reconstruct, token_softmax
 from ..registry import MODELS
 from . import _settings
 from ._cache import WeightCache
-from ._checks import check_counts, valid_tokens
+from ._checks import check_counts, is_finite, valid_tokens
+from ._local import add_neighbours
 
 _SOLVERS = {'elastic_net': solve_elastic_net, 'ridge': solve_ridge}
 
@@ -69,9 +68,9 @@ class DicAttn(nn.Module):
             raise ValueError(
                 f'coder must be one of {list(_SOLVERS)}, got {coder!r}.'
             )
-        if not (isinstance(l1, Real) and 0 <= l1 < math.inf):
+        if not (is_finite(l1) and l1 >= 0):
             raise ValueError(f'l1 must be a number >= 0, got {l1!r}.')
-        if not (isinstance(l2, Real) and 0 < l2 < math.inf):
+        if not (is_finite(l2) and l2 > 0):
             raise ValueError(f'l2 must be a number > 0, got {l2!r}.')
         if local not in (True, False):
             raise ValueError(f'local must be True or False, got {local!r}.')
@@ -169,7 +168,7 @@ class DicAttn(nn.Module):
             return x @ solved.to_logits
         codes = encode(x, solved.coder, self.l1, self.steps)
         if self.local_conv is not None:
-            codes = _add_neighbours(codes, self.local_conv, hw_shape)
+            codes = add_neighbours(codes, self.local_conv, hw_shape)
         return codes @ solved.to_logits
 
     def _wide_atoms(self) -> Tensor:
@@ -242,24 +241,3 @@ class DicAttn(nn.Module):
         return ', '.join(
             [f'{self.embed_dims}, num_atoms={self.num_atoms}', *settings]
         )
-
-
-def _add_neighbours(
-    codes: Tensor, conv: nn.Conv2d, hw_shape: tuple[int, int] | None
-) -> Tensor:
-    """Add the convolution of the last H x W codes to them."""
-    B, N, K = codes.shape
-    if hw_shape is None:
-        raise ValueError(
-            'local=True convolves over the token grid: pass hw_shape=(H, W).'
-        )
-    if len(hw_shape) != 2 or min(hw_shape) < 1 or math.prod(hw_shape) > N:
-        raise ValueError(
-            f'hw_shape must be (H, W) with 0 < H * W <= {N}, the number of '
-            f'tokens, got {tuple(hw_shape)}.'
-        )
-    H, W = hw_shape
-    num_prefix = N - H * W
-    grid = codes[:, num_prefix:].reshape(B, H, W, K).permute(0, 3, 1, 2)
-    neighbours = conv(grid).permute(0, 2, 3, 1).reshape(B, H * W, K)
-    return codes + F.pad(neighbours, (0, 0, num_prefix, 0))

@@ -44,7 +44,7 @@ class ConvStem(nn.Module):
 
 def build_stem(
     stem: str, in_channels: int, embed_dims: int, patch_size: int, bias: bool
-) -> nn.Module:
+) -> ConvStem | PatchEmbed:
     if stem == 'conv':
         return ConvStem(in_channels, embed_dims, patch_size, bias)
     if stem == 'patch':

@@ -1,0 +1,176 @@
+import json
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from helpers import cli, logged, weights
+from PIL import Image
+from sklearn.metrics import jaccard_score, recall_score
+
+MASKS = 'data/ade/ADEChallengeData2016/annotations/validation'
+
+
+@pytest.fixture
+def score(project, tmp_path):
+    def score(task, *flags, checkpoint=None):
+        out = tmp_path / 'scores.json'
+        files = [f'{task}.py', checkpoint or f'{task}.pth']
+        report = ['--out', out, '--out-item', 'metrics']
+        cli('test', *files, '--work-dir', tmp_path, *report, *flags)
+        return json.loads(out.read_text())
+
+    return score
+
+
+def test_miou_and_mpa_match_scikit_learn(project, tmp_path, capsys):
+    flags = ['--work-dir', tmp_path, '--out', tmp_path / 'maps']
+    cli('test', 'seg.py', 'seg.pth', *flags)
+    assert (
+        "mPA, the mean pixel accuracy, is mmseg's" in capsys.readouterr().out
+    )
+    truth, predicted = (
+        np.concatenate(
+            [np.ravel(Image.open(f'{folder}/{i}.png')) for i in range(5)]
+        )
+        for folder in (MASKS, tmp_path / 'maps')
+    )
+    labels = truth[truth > 0], predicted[truth > 0]
+    miou = 100 * jaccard_score(*labels, average='macro')
+    mpa = 100 * recall_score(*labels, labels=[1, 2, 3], average='macro')
+    reported = logged('work_dirs/seg')[-1]
+    assert reported['mIoU'] == pytest.approx(miou, abs=0.01)
+    assert reported['mPA'] == pytest.approx(mpa, abs=0.01)
+    assert miou > 70
+
+
+@pytest.mark.parametrize('flags', [[], ['--tta'], ['--amp']], ids=str)
+@pytest.mark.parametrize(
+    'task, metric', [('seg', 'mIoU'), ('cls', 'accuracy/top1')]
+)
+def test_a_trained_model_scores_well(score, task, metric, flags):
+    assert score(task, *flags)[metric] > 70
+
+
+@pytest.mark.parametrize('task, count', [('seg', 5), ('cls', 7)])
+def test_show_dir_gets_every_image(score, tmp_path, task, count):
+    score(task, '--show-dir', tmp_path / 'shown')
+    assert len(list((tmp_path / 'shown').rglob('*.png'))) == count
+
+
+def test_out_gets_a_classifiers_predictions(project, tmp_path):
+    out = tmp_path / 'new' / 'out.pkl'
+    cli('test', 'cls.py', 'cls.pth', '--work-dir', tmp_path, '--out', out)
+    labels = [int(row['pred_label']) for row in pickle.loads(out.read_bytes())]
+    assert labels == [0, 1, 2, 0, 1, 2, 0]
+
+
+@pytest.mark.parametrize('named', [True, False], ids=['named', 'latest'])
+def test_resume_goes_on_with_the_schedule(project, tmp_path, named):
+    halfway = shutil.copy('work_dirs/seg/iter_20.pth', tmp_path)
+    if not named:
+        (tmp_path / 'last_checkpoint').write_text(halfway)
+    resume = ['--resume', halfway] if named else ['--resume']
+    cli('train', 'seg.py', '--work-dir', tmp_path, *resume)
+    resumed, unbroken = (
+        [(row['step'], row['lr']) for row in logged(folder) if 'lr' in row]
+        for folder in (tmp_path, 'work_dirs/seg')
+    )
+    assert resumed == unbroken[20:]
+
+
+def test_resume_with_nothing_to_resume_keeps_load_from(project, tmp_path):
+    options = [
+        'load_from=seg.pth',
+        'train_cfg.max_iters=1',
+        'optim_wrapper.optimizer.lr=0',
+    ]
+    flags = ['--work-dir', tmp_path, '--resume', '--no-validate']
+    cli('train', 'seg.py', *flags, '--cfg-options', *options)
+    torch.testing.assert_close(
+        weights(tmp_path / 'iter_1.pth'), weights('seg.pth')
+    )
+
+
+def test_amp_trains_to_nearly_the_same_loss(project, tmp_path):
+    flags = ['--work-dir', tmp_path, '--amp']
+    cli('train', 'seg.py', *flags, '--cfg-options', 'train_cfg.max_iters=5')
+    low, full = (logged(f)[4]['loss'] for f in (tmp_path, 'work_dirs/seg'))
+    assert low != full
+    assert low == pytest.approx(full, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    'option, message',
+    [
+        ('attn_cfg.coder=ridge', "coder='elastic_net' in the checkpoint"),
+        ('attn_cfg.num_atoms=8', 'size mismatch for .*dictionary'),
+        ('attn_cfg.local=True', 'lacks .*local_conv'),
+        ('attn_cfg=None', 'no place for backbone.layers.0'),
+    ],
+)
+def test_a_checkpoint_that_does_not_fit_gets_no_score(score, option, message):
+    with pytest.raises(SystemExit, match=f'does not fit .*{message}'):
+        score('seg', '--cfg-options', f'model.backbone.{option}')
+
+
+def test_more_steps_at_test_time_only_warn(score):
+    with pytest.warns(UserWarning, match='steps=4 in the checkpoint, 8 here'):
+        more = score('seg', '--cfg-options', 'model.backbone.attn_cfg.steps=8')
+    assert more['mIoU'] > 70
+
+
+@pytest.mark.parametrize('size', [0, 1000, 50_000])
+def test_a_truncated_checkpoint_is_named(score, project, tmp_path, size):
+    path = tmp_path / 'cut.pth'
+    path.write_bytes((project / 'seg.pth').read_bytes()[:size])
+    with pytest.raises(SystemExit, match='cut.pth is damaged'):
+        score('seg', checkpoint=path)
+
+
+@pytest.mark.parametrize(
+    'command, message',
+    [
+        ('train segmenter_dicattn_ade', 'Did you mean segmenter_dicattn_ade2'),
+        ('train segmenter_sa_camvid', '(?s)CamVid/train is missing.*SegNet'),
+        ('train seg.py --resume gone.pth', 'no checkpoint gone.pth'),
+        ('test seg.py gone.pth', 'no checkpoint gone.pth'),
+        ('test cls.py cls.pth --out out.txt', "must end in .*'.pkl'"),
+        ('train seg.py --cfg-options trian_cfg.x=1', 'Did you mean train_cfg'),
+        (
+            'train seg.py --cfg-options model.backbone.attn_cfg.atoms=3',
+            "Unknown option: DicAttn.*'atoms'",
+        ),
+        (
+            'train seg.py --cfg-options model.backbone.type=DicAttnViT',
+            "DicAttnViT is not in .*'mmdicattn.X'",
+        ),
+        (
+            'train seg.py --cfg-options model.backbone.embed_dims=8',
+            'embed_dims=8.*in_channels=16',
+        ),
+        (
+            'train seg.py --cfg-options val_dataloader.dataset.data_root=no',
+            '(?s)no/images/validation is missing.*ADEChallengeData2016.zip'
+            '.*annotations/training',
+        ),
+    ],
+)
+def test_a_mistake_gets_one_message(project, tmp_path, command, message):
+    with pytest.raises(SystemExit, match=message):
+        cli(*command.split(), '--work-dir', tmp_path)
+
+
+def test_overriding_a_plain_variable_warns(score):
+    with pytest.warns(UserWarning, match="'test_pipeline', a variable"):
+        score('seg', '--cfg-options', 'test_pipeline.1.scale=(8,8)')
+
+
+def test_more_processes_than_gpus_is_an_error(project, monkeypatch):
+    monkeypatch.setattr(torch.cuda, 'device_count', lambda: 2)
+    with pytest.raises(SystemExit, match='8 processes .* this node has 2'):
+        cli('train', 'seg.py', '--nproc', 8)
+    monkeypatch.setenv('LOCAL_WORLD_SIZE', '4')
+    with pytest.raises(SystemExit, match='4 processes .* this node has 2'):
+        cli('train', 'seg.py', '--launcher', 'pytorch')

@@ -1,0 +1,184 @@
+import importlib
+import pickle
+import sys
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from helpers import cli, logged, run
+from mmcv.utils import ext_loader
+from mmengine.config import Config
+from mmengine.dist import utils as dist_utils
+from mmengine.hooks import Hook
+from mmengine.logging import HistoryBuffer
+from mmengine.optim import AmpOptimWrapper, OptimWrapper
+from mmengine.runner import CheckpointLoader, IterBasedTrainLoop, Runner
+from mmseg.datasets import ADE20KDataset
+
+from mmdicattn import compat
+
+IMPORTS = """
+import sys, mmengine
+roots = [mmengine.MODELS, mmengine.HOOKS, mmengine.DATASETS]
+import mmdicattn
+assert not {'mmseg', 'mmpretrain'} & set(sys.modules)
+import mmseg.apis, mmpretrain.models
+import mmdicattn.seg, mmdicattn.cls, mmdicattn.engine
+from mmpretrain.utils.dependency import WITH_MULTIMODAL
+print('multimodal:', WITH_MULTIMODAL)
+print('in the root:', [
+    kind
+    for root in [*roots, mmengine.TRANSFORMS]
+    for kind in root.module_dict.values()
+    if getattr(kind, '__module__', '').startswith('mmdicattn')
+])
+"""
+
+
+def test_both_hosts_import_after_us_even_beside_transformers_5(tmp_path):
+    for name, version in ('transformers', '5.0.0'), ('pycocotools', '2.0'):
+        info = tmp_path / f'{name}-{version}.dist-info'
+        info.mkdir()
+        (info / 'METADATA').write_text(f'Name: {name}\nVersion: {version}\n')
+    output = run(sys.executable, '-c', IMPORTS, PYTHONPATH=tmp_path)
+    assert 'multimodal: False' in output
+    assert 'in the root: []' in output
+
+
+def test_transformers_4_keeps_the_multimodal_models(monkeypatch):
+    switch = importlib.import_module('mmpretrain.utils.dependency')
+    monkeypatch.setattr(switch, 'WITH_MULTIMODAL', True)
+    with mock.patch('importlib.metadata.version', return_value='4.57.0'):
+        compat._multimodal.patch()
+    assert switch.WITH_MULTIMODAL
+
+
+def test_patching_again_changes_nothing():
+    def state():
+        return (
+            ext_loader.load_ext,
+            HistoryBuffer.__getstate__,
+            CheckpointLoader.load_checkpoint,
+            dist_utils._init_dist_pytorch,
+            AmpOptimWrapper.__init__,
+            OptimWrapper.update_params,
+            IterBasedTrainLoop.run,
+            set(torch.serialization.get_safe_globals()),
+        )
+
+    before = state()
+    compat.apply.__wrapped__()
+    assert state() == before
+
+
+def test_a_missing_operator_fails_when_called_and_others_still_load():
+    operators = ext_loader.load_ext('_not_compiled', ['nms'])
+    with pytest.raises(RuntimeError, match='nms is a compiled mmcv operator'):
+        operators.nms()
+    present = ext_loader.load_ext('image', ['imread'])
+    assert present is sys.modules['mmcv.image']
+
+
+@pytest.mark.parametrize('patched', [True, False], ids=['ours', 'plain'])
+def test_checkpoints_load_with_safe_loading_on(tmp_path, monkeypatch, patched):
+    if not patched:
+        plain = HistoryBuffer.__getstate__.__wrapped__
+        monkeypatch.setattr(HistoryBuffer, '__getstate__', plain)
+    path = str(tmp_path / 'run.pth')
+    torch.save([HistoryBuffer([1.0, 3.0], [1, 1]), np.float32(0.5)], path)
+    history, score = CheckpointLoader.load_checkpoint(path)
+    assert (history.statistics('mean'), score) == (2.0, 0.5)
+    if patched:
+        assert torch.load(path, weights_only=True)[0].max() == 3.0
+
+
+class Calls:
+    def __init__(self, function, *args):
+        self.call = function, args
+
+    def __reduce__(self):
+        return self.call
+
+
+@pytest.mark.parametrize(
+    'content', [Calls(print, 'ran'), Calls(getattr, HistoryBuffer, '__init__')]
+)
+def test_a_checkpoint_still_cannot_reach_code(tmp_path, content):
+    torch.save(content, tmp_path / 'bad.pth')
+    with pytest.raises(pickle.UnpicklingError):
+        CheckpointLoader.load_checkpoint(str(tmp_path / 'bad.pth'))
+
+
+def test_a_gpu_machine_keeps_nccl(monkeypatch):
+    monkeypatch.setenv('RANK', '1')
+    monkeypatch.setenv('LOCAL_RANK', '1')
+    monkeypatch.setattr(compat._cpu_distributed, 'get_device', lambda: 'cuda')
+    with (
+        mock.patch('torch.cuda.set_device') as set_device,
+        mock.patch('torch.distributed.init_process_group') as init,
+    ):
+        dist_utils._init_dist_pytorch('nccl')
+    set_device.assert_called_once_with(1)
+    init.assert_called_once_with(backend='nccl')
+
+
+def test_amp_lowers_the_precision_of_a_step():
+    model = torch.nn.Linear(4, 4)
+    before = model.weight.clone()
+    wrapper = AmpOptimWrapper(optimizer=torch.optim.SGD(model.parameters()))
+    with wrapper.optim_context(model):
+        output = model(torch.ones(4))
+    wrapper.update_params(output.float().sum())
+    assert output.dtype == torch.bfloat16
+    assert not torch.equal(model.weight, before)
+
+
+def test_a_compiled_run_has_the_same_losses(project, tmp_path):
+    options = ['train_cfg.max_iters=3', 'compile.backend=eager']
+    flags = ['--work-dir', tmp_path, '--no-validate']
+    cli('train', 'seg.py', *flags, '--cfg-options', *options)
+    compiled, eager = (
+        [row['loss'] for row in logged(folder)[:3]]
+        for folder in (tmp_path, 'work_dirs/seg')
+    )
+    assert compiled == pytest.approx(eager, rel=1e-4)
+
+
+class Recorder(Hook):
+    def __init__(self):
+        self.paths = []
+
+    def before_train_iter(self, runner, batch_idx, data_batch):
+        self.paths += [s.img_path for s in data_batch['data_samples']]
+
+
+@pytest.mark.parametrize('workers', [0, 2])
+def test_resuming_keeps_the_order_without_rereading(
+    project, tmp_path, monkeypatch, workers
+):
+    reads, read = tmp_path / 'reads', ADE20KDataset.__getitem__
+
+    def counted(dataset, index):
+        with reads.open('a') as file:
+            file.write('.')
+        return read(dataset, index)
+
+    def order(**options):
+        reads.write_text('')
+        cfg = Config.fromfile('seg.py')
+        cfg.update(work_dir=str(tmp_path), **options)
+        cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
+        cfg.train_cfg.max_iters = 44
+        cfg.train_dataloader.update(
+            num_workers=workers, persistent_workers=workers > 0
+        )
+        runner, recorder = Runner.from_cfg(cfg), Recorder()
+        runner.register_hook(recorder)
+        runner.train()
+        return recorder.paths
+
+    unbroken = order()
+    monkeypatch.setattr(ADE20KDataset, '__getitem__', counted)
+    assert order(resume=True, load_from='seg.pth') == unbroken[80:]
+    assert 8 <= len(reads.read_text()) < 40

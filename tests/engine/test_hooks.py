@@ -1,0 +1,123 @@
+import re
+
+import pytest
+import torch
+from helpers import logged, weights
+from mmengine.config import Config
+from mmengine.runner import Runner
+
+from mmdicattn import DicAttn
+from mmdicattn.engine._code_error import code_error
+from mmdicattn.engine._layers import TokenSampler
+from mmdicattn.ops._dictionary import incoherence
+
+FIT = dict(type='mmdicattn.DictionaryFitHook', num_images=6, steps=30)
+STILL = {'optim_wrapper.optimizer.lr': 0.0}
+tasks = pytest.mark.parametrize('task', ['seg', 'cls'])
+
+
+@pytest.fixture
+def train(project, tmp_path_factory):
+    def train(task, *hooks, **options):
+        cfg = Config.fromfile(f'{task}.py')
+        cfg.work_dir = str(tmp_path_factory.mktemp('run'))
+        cfg.train_cfg.update(
+            dict(max_iters=5) if task == 'seg' else dict(max_epochs=1)
+        )
+        cfg.param_scheduler = None
+        cfg.merge_from_dict(dict(custom_hooks=[*map(dict, hooks)], **options))
+        runner = Runner.from_cfg(cfg)
+        runner.train()
+        return runner
+
+    return train
+
+
+def layers_of(runner):
+    return [block.attn for block in runner.model.backbone.layers]
+
+
+@torch.no_grad()
+def coherence(runner):
+    return float(
+        sum(incoherence(layer.atoms()) for layer in layers_of(runner))
+    )
+
+
+@tasks
+def test_the_penalty_is_logged_and_spreads_the_atoms(train, task):
+    hook = dict(type='mmdicattn.IncoherenceHook', weight=0.5)
+    still = train(task, hook, **STILL)
+    loss = logged(still.work_dir)[0]['loss_incoherence']
+    assert loss == pytest.approx(0.5 * coherence(still), rel=1e-4)
+    assert coherence(train(task, hook)) < 0.8 * coherence(train(task))
+
+
+@tasks
+def test_fitting_changes_the_dictionaries_and_nothing_else(train, task):
+    options = {**STILL, 'model.backbone.stem': 'conv'}
+    plain, fitted = train(task, **options), train(task, FIT, **options)
+    before, after = plain.model.state_dict(), fitted.model.state_dict()
+    changed = {
+        name.split('.')[-1]
+        for name in before
+        # The statistics follow the random crops; their count must not move.
+        if 'running' not in name and not torch.equal(before[name], after[name])
+    }
+    assert changed == {'dictionary'}
+    # Three colours span few directions, and the atoms gather along them.
+    assert coherence(fitted) > 1.3 * coherence(plain)
+
+
+@pytest.mark.parametrize('resume', [True, False], ids=['resume', 'load_from'])
+def test_fitting_leaves_loaded_dictionaries_alone(train, resume):
+    runner = train('seg', FIT, load_from='seg.pth', resume=resume, **STILL)
+    saved = weights('seg.pth')['backbone.layers.0.attn.dictionary']
+    assert torch.equal(layers_of(runner)[0].dictionary, saved)
+
+
+@pytest.mark.parametrize('hook', ['IncoherenceHook', 'DictionaryFitHook'])
+def test_eq_2_needs_a_dic_attn_layer(train, hook):
+    with pytest.raises(ValueError, match=f'{hook} found no Dic-Attn layer'):
+        train(
+            'seg',
+            dict(type=f'mmdicattn.{hook}'),
+            **{'model.backbone.attn_cfg': None},
+        )
+
+
+@pytest.mark.parametrize('update_buffers', [False, True])
+def test_ema_validates_the_weights_that_it_saves(train, update_buffers):
+    ema = dict(type='EMAHook', momentum=0.2, update_buffers=update_buffers)
+    runner = train('seg', ema, **{'train_cfg.val_interval': 2})
+    with_ema = logged(runner.work_dir)[-1]['aAcc']
+    cfg = Config.fromfile('seg.py')
+    cfg.work_dir = runner.work_dir
+    cfg.load_from = f'{runner.work_dir}/iter_5.pth'
+    assert Runner.from_cfg(cfg).test()['aAcc'] == with_ema
+
+
+@pytest.mark.parametrize('steps, warns', [(1, True), (8, False)])
+def test_the_code_error_is_logged_and_watched(train, capsys, steps, warns):
+    train('seg', **{'model.backbone.attn_cfg.steps': steps})
+    log = capsys.readouterr().out
+    assert re.search(r'by Dic-Attn layer: [\d.]+%, [\d.]+%\n', log)
+    assert ('Raise `steps`' in log) == warns
+
+
+def test_the_code_error_is_zero_for_ridge_and_nan_for_nan():
+    layer, tokens = DicAttn(8, coder='ridge'), torch.randn(9, 8)
+    assert code_error(layer, tokens) < 1e-5
+    assert str(code_error(layer, tokens / 0)) == 'nan'
+
+
+def test_tokens_are_sampled_from_every_call_but_not_from_padding():
+    layer = DicAttn(2)
+    sampler = TokenSampler([layer], size=40)
+    mask = (torch.arange(100) < 50)[None]
+    for value in (1.0, 2.0):
+        layer(mask[..., None] * torch.full((2,), value), mask=mask)
+    sampler.close()
+    layer(torch.full((1, 500, 2), 3.0))
+    assert sampler.tokens[layer].shape == (40, 2)
+    assert sampler.tokens[layer].unique().tolist() == [1.0, 2.0]

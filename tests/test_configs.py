@@ -1,0 +1,87 @@
+import pytest
+import torch
+from helpers import CONFIGS
+from mmengine.config import Config
+from mmengine.dataset import Compose, pseudo_collate
+from mmengine.optim import build_optim_wrapper
+from mmengine.registry import MODELS, init_default_scope
+
+SHIPPED = sorted(path.stem for path in CONFIGS.glob('[!_]*.py'))
+
+# Derived by arithmetic. Dic-Attn adds one scale a block to K(C + K + 1).
+PARAMETERS = {
+    'segmenter_sa_ade20k': 6_713_196,
+    'segmenter-s_sa_ade20k': 26_033_580,
+    'segmenter-b_sa_ade20k': 102_496_812,
+    'segmenter_dicattn_ade20k': 5_821_548 + 12,
+    'segmenter_dicattn-local_ade20k': 5_821_548 + 12 + 12 * 9 * 192,
+    'segmenter-s_dicattn_ade20k': 22_480_812 + 12,
+    'segmenter-b_dicattn_ade20k': 88_313_388 + 12,
+    'vit_sa_cifar10': 22_131_722,
+    'vit_sa_cifar100': 22_131_722 + 46_170,
+    'vit_dicattn_cifar10': 18_450_954 + 7,
+    'vit_dicattn_cifar100': 18_450_954 + 7 + 46_170,
+    'segmenter_none_camvid': 193_643,
+    'segmenter_sa_camvid': 193_643 + 4 * (4 * 96 * 97 + 192),
+    'segmenter_dicattn_camvid': 193_643 + 4 * (96 * 193 + 1 + 192),
+    'segmenter_dicattn-local_camvid': 193_643 + 4 * (96 * 202 + 1 + 192),
+}
+
+
+def load(name):
+    cfg = Config.fromfile(CONFIGS / f'{name}.py')
+    init_default_scope(cfg.default_scope)
+    return cfg
+
+
+def packed(cfg):
+    """Send a made-up sample through the config's own training pipeline."""
+    steps = cfg.train_dataloader.dataset.pipeline
+    image = torch.randint(256, (32, 32, 3), dtype=torch.uint8).numpy()
+    sample = dict(
+        img=image,
+        gt_label=1,
+        gt_seg_map=image[..., 0] % 3,
+        seg_fields=['gt_seg_map'],
+    )
+    for step in steps:
+        if step.type == 'RandomResize':
+            step.scale = (64, 64)
+    pipeline = Compose([step for step in steps if 'Load' not in step.type])
+    return pseudo_collate([pipeline(sample)])
+
+
+@pytest.mark.parametrize('name', SHIPPED)
+def test_builds_at_its_size_and_takes_a_step(name):
+    cfg = load(name)
+    if cfg.default_scope == 'mmseg':
+        cfg.model.data_preprocessor.size = (128, 128)
+    model = MODELS.build(cfg.model)
+    assert sum(p.numel() for p in model.parameters()) == PARAMETERS[name]
+
+    batch = model.data_preprocessor(packed(cfg), training=True)
+    loss, _ = model.parse_losses(model(**batch, mode='loss'))
+    loss.backward()
+    assert all(p.grad.isfinite().all() for p in model.parameters())
+
+
+@pytest.mark.parametrize('name', [n for n in SHIPPED if '_dicattn_' not in n])
+def test_a_twin_differs_in_its_attention_alone(name):
+    model, _, data = name.split('_')
+    twin, base = load(name), load(f'{model}_dicattn_{data}')
+    mixers = [cfg.model.backbone.pop('attn_cfg') for cfg in (twin, base)]
+    assert mixers[0] != mixers[1]
+    assert twin.to_dict() == base.to_dict()
+
+
+def test_only_the_layers_transform_takes_weight_decay():
+    cfg = load('segmenter_dicattn_camvid')
+    model = MODELS.build(cfg.model)
+    groups = build_optim_wrapper(
+        model, cfg.optim_wrapper
+    ).optimizer.param_groups
+    decay = {group['params'][0]: group['weight_decay'] for group in groups}
+    layer = model.backbone.layers[0].attn
+    assert {name: decay[p] for name, p in layer.named_parameters()} == dict(
+        dictionary=0, transform=0.05, atom_weights=0, log_scale=0
+    )

@@ -1,0 +1,48 @@
+"""The installed wheel, used from a folder that is not the clone."""
+
+import re
+import shutil
+import sys
+
+import pytest
+from helpers import CONFIGS, ROOT, TOOLS, run
+from PIL import Image
+
+SOURCES = ['mmdicattn', 'configs', 'tools']
+BUILD_FILES = ['pyproject.toml', 'setup.py', 'requirements.txt', 'README.md']
+
+
+@pytest.fixture(scope='module')
+def site(tmp_path_factory):
+    source, site = map(tmp_path_factory.mktemp, ('source', 'site'))
+    for name in SOURCES:
+        shutil.copytree(ROOT / name, source / name, symlinks=True)
+    for name in BUILD_FILES:
+        shutil.copy(ROOT / name, source)
+    # This builds the wheel from the source archive, and so checks both.
+    run(sys.executable, '-m', 'build', '--no-isolation', source)
+    (wheel,) = source.glob('dist/*.whl')
+    pip = [sys.executable, '-m', 'pip', 'install', '--no-deps', '--no-index']
+    run(*pip, '--target', site, wheel)
+    return site
+
+
+@pytest.mark.parametrize('folder', [CONFIGS, TOOLS], ids=lambda f: f.name)
+def test_carries_every_file_with_its_mode(site, folder):
+    def listing(root):
+        return {
+            path.relative_to(root): path.stat().st_mode & 0o100
+            for path in root.rglob('*')
+            if path.suffix in ('.py', '.sh')
+        }
+
+    assert listing(site / 'mmdicattn/.mim' / folder.name) == listing(folder)
+
+
+def test_runs_the_demo(site, tmp_path):
+    options = ['--cfg-options', 'train_cfg.max_iters=120']
+    command = [site / 'bin/mmdicattn', 'demo', *options]
+    output = run(*command, cwd=tmp_path, PYTHONPATH=site)
+    miou, mpa = re.search(r'  mIoU (\S+)\n  mPA  (\S+)', output).groups()
+    assert float(mpa) >= float(miou) > 60
+    assert Image.open(tmp_path / 'work_dirs/demo/demo.png').width > 500
