@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import torch
 from helpers import CONFIGS
@@ -7,6 +9,7 @@ from mmengine.optim import build_optim_wrapper
 from mmengine.registry import MODELS, init_default_scope
 
 SHIPPED = sorted(path.stem for path in CONFIGS.glob('[!_]*.py'))
+TWINS = [name for name in SHIPPED if re.search('_sa_|_none_|-local_', name)]
 
 # Derived by arithmetic. Dic-Attn adds one scale a block to K(C + K + 1).
 PARAMETERS = {
@@ -24,6 +27,7 @@ PARAMETERS = {
     'segmenter_none_camvid': 193_643,
     'segmenter_sa_camvid': 193_643 + 4 * (4 * 96 * 97 + 192),
     'segmenter_dicattn_camvid': 193_643 + 4 * (96 * 193 + 1 + 192),
+    'segmenter_dicattn-fit_camvid': 193_643 + 4 * (96 * 193 + 1 + 192),
     'segmenter_dicattn-local_camvid': 193_643 + 4 * (96 * 202 + 1 + 192),
 }
 
@@ -65,7 +69,7 @@ def test_builds_at_its_size_and_takes_a_step(name):
     assert all(p.grad.isfinite().all() for p in model.parameters())
 
 
-@pytest.mark.parametrize('name', [n for n in SHIPPED if '_dicattn_' not in n])
+@pytest.mark.parametrize('name', TWINS)
 def test_a_twin_differs_in_its_attention_alone(name):
     model, _, data = name.split('_')
     twin, base = load(name), load(f'{model}_dicattn_{data}')
