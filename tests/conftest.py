@@ -1,3 +1,9 @@
+import os
+
+# Set before torch loads. The suite runs on the CPU on every machine, and its
+# models are so small that more threads only wait for each other.
+os.environ.update(CUDA_VISIBLE_DEVICES='', OMP_NUM_THREADS='1')
+
 import pytest
 import torch
 from helpers import (
@@ -11,9 +17,6 @@ from helpers import (
 from mmengine.logging import MessageHub, MMLogger
 from mmengine.registry import DefaultScope
 from mmengine.visualization import Visualizer
-
-# The models are tiny, and more threads only wait for each other.
-torch.set_num_threads(1)
 
 
 def forget_runners():

@@ -127,8 +127,7 @@ def free_port():
 
 
 def start(*args, cwd=None, **env):
-    defaults = dict(PORT=free_port(), CUDA_VISIBLE_DEVICES='')
-    env = {**os.environ, 'OMP_NUM_THREADS': 1, **defaults, **env}
+    env = {**os.environ, 'PORT': free_port(), **env}
     return subprocess.Popen(
         [str(arg) for arg in args],
         cwd=cwd,

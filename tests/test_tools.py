@@ -130,9 +130,9 @@ def test_the_hosts_own_tools_run_our_configs(
     tools = Path(import_module(host).__file__).parent / '.mim' / 'tools'
     work_dir = ['--work-dir', tmp_path]
     run(sys.executable, tools / 'train.py', f'{task}.py', *work_dir)
-    if not torch.cuda.is_available():
-        ours = weights(f'{task}.pth')
-        torch.testing.assert_close(weights(tmp_path / last), ours)
+    torch.testing.assert_close(
+        weights(tmp_path / last), weights(f'{task}.pth')
+    )
     # The config that training wrote must stand on its own.
     files = [tmp_path / f'{task}.py', tmp_path / last]
     output = run(sys.executable, tools / 'test.py', *files, *work_dir)

@@ -8,6 +8,12 @@ log_level = 'INFO'
 load_from = None
 resume = False
 
+# Ours are defaults, so that a config's own custom_hooks do not displace them.
+default_hooks = dict(
+    code_error=dict(type='mmdicattn.CodeErrorHook'),
+    resume_schedule=dict(type='mmdicattn.ResumeScheduleHook'),
+)
+
 optim_wrapper = dict(
     type='OptimWrapper',
     optimizer=dict(type='AdamW', weight_decay=0.05),

@@ -10,12 +10,10 @@ val_evaluator = dict(type='Accuracy', topk=(1, 5), collect_device='gpu')
 test_evaluator = val_evaluator
 tta_model = dict(type='AverageClsScoreTTA')
 
-# Ours stands here so that a config's own custom_hooks do not displace it.
 default_hooks = dict(
     logger=dict(type='LoggerHook', interval=50),
     checkpoint=dict(type='CheckpointHook', interval=1, max_keep_ckpts=3),
     visualization=dict(type='VisualizationHook', enable=False),
-    code_error=dict(type='mmdicattn.CodeErrorHook'),
 )
 visualizer = dict(
     type='UniversalVisualizer', vis_backends=[dict(type='LocalVisBackend')]

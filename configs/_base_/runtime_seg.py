@@ -12,13 +12,16 @@ val_evaluator = dict(
 test_evaluator = val_evaluator
 tta_model = dict(type='SegTTAModel')
 
-# Ours stand here so that a config's own custom_hooks do not displace them.
 default_hooks = dict(
     logger=dict(type='LoggerHook', interval=50, log_metric_by_epoch=False),
-    checkpoint=dict(type='CheckpointHook', by_epoch=False, max_keep_ckpts=3),
+    checkpoint=dict(
+        type='CheckpointHook',
+        by_epoch=False,
+        max_keep_ckpts=3,
+        greater_keys=['mIoU', 'mPA', 'Acc', 'mDice', 'mFscore'],
+    ),
     visualization=dict(type='SegVisualizationHook', interval=1),
     mean_pixel_accuracy=dict(type='mmdicattn.MeanPixelAccuracyHook'),
-    code_error=dict(type='mmdicattn.CodeErrorHook'),
 )
 log_processor = dict(by_epoch=False)
 visualizer = dict(

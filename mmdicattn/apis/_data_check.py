@@ -1,9 +1,14 @@
 """Stopping before a run whose data folders are missing."""
 
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+_SUFFIXES = {
+    'ADE20KDataset': ('.jpg', '.png'),
+    'CamVidDataset': ('.png', '.png'),
+}
 _SOURCES = {
     'ADE20KDataset': """\
 Get ADEChallengeData2016.zip from http://sceneparsing.csail.mit.edu, and
@@ -24,14 +29,18 @@ def check_data(cfg: Any, *splits: str) -> None:
     for key in (f'{split}_dataloader' for split in splits):
         for dataset in _datasets(cfg.get(key) or {}):
             root = dataset.get('data_root') or '.'
-            for folder in _folders(dataset, root):
-                if folder.is_dir() and any(folder.iterdir()):
+            kind = str(dataset.get('type')).split('.')[-1]
+            for folder, suffix in _folders(dataset, root, kind):
+                if _holds(folder, suffix):
                     continue
-                state = 'empty' if folder.is_dir() else 'missing'
-                source = _SOURCES.get(str(dataset['type']).split('.')[-1], '')
+                state = (
+                    f'holds no *{suffix} file'
+                    if folder.is_dir()
+                    else 'is missing'
+                )
                 lines = [
-                    f'The data folder {folder.absolute()} is {state}.',
-                    source.format(root=root),
+                    f'The data folder {folder.absolute()} {state}.',
+                    _SOURCES.get(kind, '').format(root=root),
                     'For data that lies elsewhere, pass --cfg-options '
                     f'{key}.dataset.data_root=PATH, and likewise for the '
                     'other dataloaders.',
@@ -48,10 +57,21 @@ def _datasets(cfg: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
         yield cfg
 
 
-def _folders(dataset: Mapping[str, Any], root: str) -> list[Path]:
+def _folders(
+    dataset: Mapping[str, Any], root: str, kind: str
+) -> Iterator[tuple[Path, str]]:
+    """Yield each local folder, with its files' suffix where that is known."""
     prefixes = dataset.get('data_prefix')
     remote = dataset.get('backend_args') or '://' in f'{root}{prefixes}'
     if remote or not isinstance(prefixes, Mapping):
-        return []
-    keys = ('img_path', 'seg_map_path')
-    return [Path(root, prefixes[key]) for key in keys if prefixes.get(key)]
+        return
+    for part, default in zip(
+        ('img', 'seg_map'), _SUFFIXES.get(kind, ('', '')), strict=True
+    ):
+        if folder := prefixes.get(f'{part}_path'):
+            yield Path(root, folder), dataset.get(f'{part}_suffix', default)
+
+
+def _holds(folder: Path, suffix: str) -> bool:
+    walk = os.walk(folder, followlinks=True)
+    return any(name.endswith(suffix) for *_, names in walk for name in names)

@@ -24,6 +24,11 @@ def explain(error: Exception) -> str | None:
             f'{error.args[0].split(" registry.")[0]} registry. Check the '
             "spelling and custom_imports; ours are named 'mmdicattn.X'."
         )
+    if isinstance(error, IndexError) and text.startswith('Target '):
+        return (
+            f"{text} A label in the data is not below the head's "
+            'num_classes: raise that, or correct the label.'
+        )
     raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
     if isinstance(error, ValueError) and raised_in.is_relative_to(_PACKAGE):
         return text

@@ -69,7 +69,10 @@ def test_config(args: Namespace) -> Config:
             f'{args.out}.'
         )
     check_data(cfg, 'test')
-    return cfg
+    # The Runner saves a config under its file's name: spare the training's.
+    return Config(
+        cfg.to_dict(), cfg.text, f'{Path(cfg.filename).stem}_test.py'
+    )
 
 
 def _run_config(args: Namespace) -> Config:
@@ -116,6 +119,11 @@ def _draw_predictions(cfg: Config, args: Namespace) -> None:
     hook.update(show=args.show, wait_time=args.wait_time)
     hook.interval = args.interval
     if not is_segmenter(cfg):
+        if args.tta:
+            raise ValueError(
+                'mmpretrain cannot draw predictions under --tta. Drop one of '
+                'the two flags.'
+            )
         hook.update(enable=True, out_dir=args.show_dir)
         # mmpretrain numbers a short last batch over earlier pictures.
         cfg.test_dataloader.batch_size = 1

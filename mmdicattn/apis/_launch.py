@@ -7,8 +7,14 @@ import torch
 
 
 def check_gpus(num_processes: int) -> None:
-    """Refuse more processes on this node than it has GPUs, if it has any."""
+    """On a node with GPUs, require a working one for each process."""
     num_gpus = torch.cuda.device_count()
+    if num_gpus and not torch.cuda.is_available():
+        raise ValueError(
+            f'This node has {num_gpus} GPUs that torch {torch.__version__} '
+            'cannot use. Install a torch built for the CUDA of its driver, or '
+            "set CUDA_VISIBLE_DEVICES='' to run on the CPU."
+        )
     if 0 < num_gpus < num_processes:
         raise ValueError(
             f'{num_processes} processes need {num_processes} GPUs, and this '
@@ -18,10 +24,10 @@ def check_gpus(num_processes: int) -> None:
         )
 
 
-def check_launched() -> None:
-    """The same check, in a process that torchrun or Slurm has started."""
+def launched_processes() -> int:
+    """Count this node's processes, as far as torchrun or Slurm tells."""
     rank = os.environ.get('SLURM_LOCALID', os.environ.get('LOCAL_RANK', 0))
-    check_gpus(int(os.environ.get('LOCAL_WORLD_SIZE', int(rank) + 1)))
+    return int(os.environ.get('LOCAL_WORLD_SIZE', int(rank) + 1))
 
 
 def launch(num_processes: int, arguments: Sequence[str]) -> None:

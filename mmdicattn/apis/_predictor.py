@@ -1,16 +1,21 @@
 """A trained model of either host, ready to be called on images."""
 
+import math
 from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from mmengine.config import Config
 from mmengine.dataset import Compose, pseudo_collate
 from mmengine.device import get_device
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import DATASETS, MODELS, init_default_scope
+from mmengine.structures import PixelData
 
 from ._checkpoint import load_weights
+
+_MAX_LOGITS = 2**28  # 1 GiB
 
 
 class Predictor:
@@ -40,9 +45,19 @@ class Predictor:
     @torch.no_grad()
     def __call__(self, image: np.ndarray) -> Any:
         size = image.shape[:2]
-        sample = dict(img=image, img_shape=size, ori_shape=size)
-        batch = pseudo_collate([self._pipeline(sample)])
-        return self.model.test_step(batch)[0]
+        # A segmenter enlarges every class's logits to ori_shape. For a big
+        # photo, stop short of that and enlarge the labels instead.
+        logits = getattr(self.model, 'out_channels', 0) * size[0] * size[1]
+        shrink = max(logits / _MAX_LOGITS, 1) ** 0.5
+        scored = tuple(math.ceil(side / shrink) for side in size)
+        inputs = dict(img=image, img_shape=size, ori_shape=scored)
+        batch = pseudo_collate([self._pipeline(inputs)])
+        sample = self.model.test_step(batch)[0]
+        if scored != size:
+            labels = sample.pred_sem_seg.data[None].float()
+            labels = F.interpolate(labels, size, mode='nearest-exact')
+            sample.pred_sem_seg = PixelData(data=labels[0].long())
+        return sample
 
 
 def _usable(device: str) -> str:

@@ -16,13 +16,12 @@ from torch import distributed
 from ..engine._layers import bare_model
 from ._checkpoint import load_weights
 from ._config import is_segmenter
-from ._launch import check_launched
+from ._launch import check_gpus, launched_processes
 
 
 @contextmanager
 def _runner(cfg: Config) -> Iterator[Runner]:
-    if cfg.launcher != 'none':
-        check_launched()
+    check_gpus(1 if cfg.launcher == 'none' else launched_processes())
     if 'runner_type' in cfg:
         yield mmengine.RUNNERS.build(cfg)
     else:

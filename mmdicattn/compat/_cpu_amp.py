@@ -27,5 +27,14 @@ def _init(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         original(*args, **kwargs)
 
 
+def _state_dict(original: Callable[..., Any], wrapper: Any) -> Any:
+    state = original(wrapper)
+    # A GPU's scaler refuses the empty state of a disabled one.
+    if not state['loss_scaler']:
+        del state['loss_scaler']
+    return state
+
+
 def patch() -> None:
+    wrap(amp_optimizer_wrapper.AmpOptimWrapper, 'state_dict', _state_dict)
     wrap(amp_optimizer_wrapper.AmpOptimWrapper, '__init__', _init)

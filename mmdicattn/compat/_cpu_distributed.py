@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 from unittest import mock
 
+import torch
 from mmengine.device import get_device
 from mmengine.dist import utils as dist_utils
 from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
@@ -20,7 +21,8 @@ from ._wrap import wrap
 def _init_dist(
     original: Callable[..., None], backend: str, *args: Any, **kwargs: Any
 ) -> None:
-    if get_device() != 'cpu':
+    # GPUs that torch cannot use must fail, not leave the CPU to train.
+    if get_device() != 'cpu' or torch.cuda.device_count():
         return original(backend, *args, **kwargs)
     with mock.patch('torch.cuda.set_device'):
         original('gloo' if backend == 'nccl' else backend, *args, **kwargs)

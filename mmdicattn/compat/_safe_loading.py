@@ -10,10 +10,17 @@ from typing import Any
 
 import numpy as np
 from mmengine.logging import HistoryBuffer
+from mmengine.optim import OneCycleParamScheduler
 from mmengine.runner import CheckpointLoader
 from torch import serialization
 
 from ._wrap import wrap
+
+# Methods that end up in checkpoints, pickled as getattr(class, name).
+_METHODS = {
+    HistoryBuffer: ('min', 'max', 'mean', 'current'),
+    OneCycleParamScheduler: ('_annealing_cos', '_annealing_linear'),
+}
 
 
 def _numpy_globals() -> list[Any]:
@@ -39,9 +46,9 @@ def _state_without_methods(
     return state
 
 
-def _statistics_method(owner: object, name: str) -> Any:
+def _known_method(owner: object, name: str) -> Any:
     """Stand in for ``getattr``, which would reach any code if allowed."""
-    if owner is HistoryBuffer and name in ('min', 'max', 'mean', 'current'):
+    if isinstance(owner, type) and name in _METHODS.get(owner, ()):
         return getattr(owner, name)
     raise pickle.UnpicklingError(
         f'The checkpoint asks for the attribute {name!r} of {owner!r}, '
@@ -52,16 +59,16 @@ def _statistics_method(owner: object, name: str) -> Any:
 def _load_checkpoint(
     original: Callable[..., Any], *args: Any, **kwargs: Any
 ) -> Any:
-    """Also accept the methods that unpatched mmengine has pickled."""
+    """Also accept the methods that mmengine is known to pickle."""
     if getattr in serialization.get_safe_globals():
         return original(*args, **kwargs)
-    stand_in = (_statistics_method, 'builtins.getattr')
+    stand_in = (_known_method, 'builtins.getattr')
     with serialization.safe_globals([stand_in]):
         return original(*args, **kwargs)
 
 
 def patch() -> None:
-    serialization.add_safe_globals([HistoryBuffer, *_numpy_globals()])
+    serialization.add_safe_globals([*_METHODS, *_numpy_globals()])
     wrap(HistoryBuffer, '__getstate__', _state_without_methods)
     wrap(CheckpointLoader, 'load_checkpoint', _load_checkpoint)
     # It was a classmethod, and instances must not pass themselves to it.

@@ -4,10 +4,12 @@ from ._code_error import CodeErrorHook
 from ._dictionary_fit import DictionaryFitHook
 from ._incoherence import IncoherenceHook
 from ._mean_pixel_accuracy import MeanPixelAccuracyHook
+from ._resume_schedule import ResumeScheduleHook
 
 __all__ = [
     'CodeErrorHook',
     'DictionaryFitHook',
     'IncoherenceHook',
     'MeanPixelAccuracyHook',
+    'ResumeScheduleHook',
 ]

@@ -19,6 +19,14 @@ def resize_positions(positions: Tensor, old: Grid, new: Grid) -> Tensor:
     return torch.cat([positions[:, :num_prefix], grid.flatten(2).mT], dim=1)
 
 
+def match_prefix(positions: Tensor, own: Tensor) -> Tensor:
+    """Drop a class position that a model lacks, or keep the model's own."""
+    spare = positions.shape[1] - own.shape[1]
+    if spare >= 0:
+        return positions[:, spare:]
+    return torch.cat([own[:, :-spare].detach().to(positions), positions], 1)
+
+
 def infer_grid(count: int, own: Grid) -> Grid:
     """Find the grid of foreign positions, saved without their shape."""
     side = math.isqrt(count)

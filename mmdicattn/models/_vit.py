@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ..layers._checks import check_counts
 from ..registry import MODELS
 from ._block import Block, Cfg
-from ._positions import infer_grid, resize_positions
+from ._positions import infer_grid, match_prefix, resize_positions
 from ._stems import build_stem
 
 _DIC_ATTN = MappingProxyType(dict(type='mmdicattn.DicAttn'))
@@ -204,8 +204,9 @@ class DicAttnViT(BaseModule):
                 if record is None
                 else record.long().tolist()
             )
-            state_dict[prefix + 'pos_embed'] = resize_positions(
-                saved, (H, W), self._grid
+            resized = resize_positions(saved, (H, W), self._grid)
+            state_dict[prefix + 'pos_embed'] = match_prefix(
+                resized, self.pos_embed
             )
             state_dict[prefix + 'pos_grid'] = torch.tensor(self._grid)
         super()._load_from_state_dict(state_dict, prefix, *args)

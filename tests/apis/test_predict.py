@@ -43,6 +43,17 @@ def test_label_maps_are_those_of_mmsegs_own_inference(predict):
     assert (out / 'classes.txt').read_text().startswith('wall\nbuilding\n')
 
 
+def test_a_big_image_is_scored_smaller_and_labelled_whole(
+    predict, monkeypatch
+):
+    image = 'data/ade/ADEChallengeData2016/images/validation/0.jpg'
+    whole = np.array(Image.open(predict('seg', image) / 'labels/0.png'))
+    limit = 150 * whole.size // 9
+    monkeypatch.setattr('mmdicattn.apis._predictor._MAX_LOGITS', limit)
+    coarse = np.array(Image.open(predict('seg', image) / 'labels/0.png'))
+    assert 0.9 < (coarse == whole).mean() < 1
+
+
 def test_a_folder_keeps_its_layout_and_can_hold_the_output(predict, tmp_path):
     for name in ('a.b.JPG', 'été 1/c.png', '._c.png'):
         paint(tmp_path / name, 0)

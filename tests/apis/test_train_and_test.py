@@ -66,6 +66,33 @@ def test_out_gets_a_classifiers_predictions(project, tmp_path):
     assert labels == [0, 1, 2, 0, 1, 2, 0]
 
 
+@pytest.mark.parametrize('flag', ['--tta', '--amp'])
+def test_a_flag_changes_the_scores_a_little(project, tmp_path, flag):
+    def scores(*flags):
+        out = ['--work-dir', tmp_path, '--out', tmp_path / 'out.pkl']
+        cli('test', 'cls.py', 'cls.pth', *out, *flags)
+        rows = pickle.loads(out[-1].read_bytes())
+        return torch.stack([row['pred_score'].float() for row in rows])
+
+    assert 0 < (scores(flag) - scores()).abs().max() < 0.1
+
+
+def test_testing_spares_the_config_that_training_wrote(project):
+    written = project / 'work_dirs/seg/seg.py'
+    before = written.read_text()
+    cli('test', written, 'seg.pth', '--tta')
+    assert written.read_text() == before
+
+
+def test_the_best_checkpoint_can_be_chosen_by_mpa(project, tmp_path):
+    options = [
+        'default_hooks.checkpoint.save_best=mPA',
+        'train_cfg.max_iters=1',
+    ]
+    cli('train', 'seg.py', '--work-dir', tmp_path, '--cfg-options', *options)
+    assert (tmp_path / 'best_mPA_iter_1.pth').exists()
+
+
 @pytest.mark.parametrize('named', [True, False], ids=['named', 'latest'])
 def test_resume_goes_on_with_the_schedule(project, tmp_path, named):
     halfway = shutil.copy('work_dirs/seg/iter_20.pth', tmp_path)
@@ -135,6 +162,15 @@ def test_a_truncated_checkpoint_is_named(score, project, tmp_path, size):
         ('train segmenter_dicattn_ade', 'Did you mean segmenter_dicattn_ade2'),
         ('train segmenter_sa_camvid', '(?s)CamVid/train is missing.*SegNet'),
         ('train seg.py --resume gone.pth', 'no checkpoint gone.pth'),
+        ('test cls.py cls.pth --tta --show-dir x', 'cannot draw .* --tta'),
+        (
+            'train seg.py --cfg-options model.decode_head.num_classes=2',
+            'Target 2 .*num_classes',
+        ),
+        (
+            'train seg.py --cfg-options val_dataloader.dataset.img_suffix=.x',
+            r'validation holds no \*.x file',
+        ),
         ('test seg.py gone.pth', 'no checkpoint gone.pth'),
         ('test cls.py cls.pth --out out.txt', "must end in .*'.pkl'"),
         ('train seg.py --cfg-options trian_cfg.x=1', 'Did you mean train_cfg'),
@@ -167,8 +203,11 @@ def test_overriding_a_plain_variable_warns(score):
         score('seg', '--cfg-options', 'test_pipeline.1.scale=(8,8)')
 
 
-def test_more_processes_than_gpus_is_an_error(project, monkeypatch):
+def test_too_few_working_gpus_is_an_error(project, monkeypatch):
     monkeypatch.setattr(torch.cuda, 'device_count', lambda: 2)
+    with pytest.raises(SystemExit, match='2 GPUs that torch .* cannot use'):
+        cli('train', 'seg.py')
+    monkeypatch.setattr(torch.cuda, 'is_available', lambda: True)
     with pytest.raises(SystemExit, match='8 processes .* this node has 2'):
         cli('train', 'seg.py', '--nproc', 8)
     monkeypatch.setenv('LOCAL_WORLD_SIZE', '4')

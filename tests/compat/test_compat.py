@@ -12,7 +12,7 @@ from mmengine.config import Config
 from mmengine.dist import utils as dist_utils
 from mmengine.hooks import Hook
 from mmengine.logging import HistoryBuffer
-from mmengine.optim import AmpOptimWrapper, OptimWrapper
+from mmengine.optim import AmpOptimWrapper, OneCycleLR, OptimWrapper
 from mmengine.runner import CheckpointLoader, IterBasedTrainLoop, Runner
 from mmseg.datasets import ADE20KDataset
 
@@ -93,6 +93,13 @@ def test_checkpoints_load_with_safe_loading_on(tmp_path, monkeypatch, patched):
         assert torch.load(path, weights_only=True)[0].max() == 3.0
 
 
+def test_a_one_cycle_schedule_loads(tmp_path):
+    optimizer = torch.optim.SGD(torch.nn.Linear(1, 1).parameters())
+    state = OneCycleLR(optimizer, eta_max=1.0, total_steps=9).state_dict()
+    torch.save(state, tmp_path / 'run.pth')
+    assert CheckpointLoader.load_checkpoint(str(tmp_path / 'run.pth')) == state
+
+
 class Calls:
     def __init__(self, function, *args):
         self.call = function, args
@@ -132,6 +139,7 @@ def test_amp_lowers_the_precision_of_a_step():
     wrapper.update_params(output.float().sum())
     assert output.dtype == torch.bfloat16
     assert not torch.equal(model.weight, before)
+    assert 'loss_scaler' not in wrapper.state_dict()
 
 
 def test_a_compiled_run_has_the_same_losses(project, tmp_path):

@@ -4,7 +4,7 @@ import pytest
 import torch
 from helpers import logged, weights
 from mmengine.config import Config
-from mmengine.runner import Runner
+from mmengine.runner import Runner, find_latest_checkpoint
 
 from mmdicattn import DicAttn
 from mmdicattn.engine._code_error import code_error
@@ -25,6 +25,7 @@ def train(project, tmp_path_factory):
             dict(max_iters=5) if task == 'seg' else dict(max_epochs=1)
         )
         cfg.param_scheduler = None
+        cfg.visualizer.name = cfg.work_dir  # mmengine reuses one by name
         cfg.merge_from_dict(dict(custom_hooks=[*map(dict, hooks)], **options))
         runner = Runner.from_cfg(cfg)
         runner.train()
@@ -103,6 +104,31 @@ def test_the_code_error_is_logged_and_watched(train, capsys, steps, warns):
     log = capsys.readouterr().out
     assert re.search(r'by Dic-Attn layer: [\d.]+%, [\d.]+%\n', log)
     assert ('Raise `steps`' in log) == warns
+
+
+@pytest.mark.parametrize(
+    'task, length, schedule',
+    [
+        ('seg', 'max_iters', dict(type='PolyLR', by_epoch=False)),
+        ('cls', 'max_epochs', dict(type='CosineAnnealingLR', eta_min=0)),
+    ],
+)
+def test_a_longer_resumed_run_follows_the_longer_schedule(
+    train, task, length, schedule
+):
+    def rates(count, **options):
+        warm_up = dict(type='LinearLR', end=4, by_epoch=False)
+        options[f'train_cfg.{length}'] = count
+        options['default_hooks.logger.interval'] = 1
+        runner = train(task, param_scheduler=[warm_up, schedule], **options)
+        rows = [row for row in logged(runner.work_dir) if 'lr' in row]
+        return [row['lr'] for row in rows], runner.work_dir
+
+    short, folder = rates(2)
+    last = find_latest_checkpoint(folder)
+    resumed, _ = rates(5, load_from=last, resume=True)
+    assert resumed[0] > 0
+    assert resumed == pytest.approx(rates(5)[0][len(short) :])
 
 
 def test_the_code_error_is_zero_for_ridge_and_nan_for_nan():

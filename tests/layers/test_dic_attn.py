@@ -141,22 +141,16 @@ def test_padding_has_no_effect(coder, local, C):
     [(torch.float16, 0.01), (torch.bfloat16, 0.05)],
     ids=str,
 )
-def test_low_precision_solves_in_float32(
-    coder, how, dtype, tolerance, monkeypatch
-):
+def test_low_precision_solves_in_float32(coder, how, dtype, tolerance):
     layer, x = make_layer(24, 32, coder, local=True), torch.randn(2, 30, 24)
     expected = layer(x, (5, 6))
-    solved, cholesky = [], torch.linalg.cholesky_ex
-    monkeypatch.setattr(
-        torch.linalg,
-        'cholesky_ex',
-        lambda gram: solved.append(gram.dtype) or cholesky(gram),
-    )
     if how == 'cast':
         layer, x = layer.to(dtype), x.to(dtype)
     with torch.autocast('cpu', dtype, enabled=how == 'autocast'):
         y = layer(x, (5, 6))
-    assert solved == [torch.float32]
+        projection = layer._solve().coder.projection
+    wide = copy.deepcopy(layer).float()._solve().coder.projection
+    assert torch.equal(projection, wide.to(layer.dictionary.dtype))
     assert y.dtype == dtype
     assert_near('output', y, expected, tolerance)
     y.float().square().mean().backward()

@@ -117,6 +117,15 @@ def test_init_cfg_resizes_positions_from_their_true_grid(tmp_path):
     assert model.pos_grid.tolist() == [4, 4]
 
 
+def test_positions_load_with_and_without_a_class_token():
+    with_token, without = vit(), vit(with_cls_token=False)
+    for source, target in (vit(), without), (without, with_token):
+        target.load_state_dict(source.state_dict(), strict=False)
+        assert torch.equal(
+            target.pos_embed[:, -16:], source.pos_embed[:, -16:]
+        )
+
+
 def test_positions_of_unknown_shape_are_refused():
     state = vit(img_size=(16, 48)).state_dict()
     del state['pos_grid']
