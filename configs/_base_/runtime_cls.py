@@ -13,7 +13,8 @@ tta_model = dict(type='AverageClsScoreTTA')
 default_hooks = dict(
     logger=dict(type='LoggerHook', interval=50),
     checkpoint=dict(type='CheckpointHook', interval=1, max_keep_ckpts=3),
-    visualization=dict(type='VisualizationHook', enable=False),
+    # Enlarged, or the caption would not fit on a 32-pixel image.
+    visualization=dict(type='VisualizationHook', enable=False, resize=320),
 )
 visualizer = dict(
     type='UniversalVisualizer', vis_backends=[dict(type='LocalVisBackend')]
