@@ -45,9 +45,7 @@ def train_config(args: Namespace) -> Config:
 
 def test_config(args: Namespace) -> Config:
     cfg = _run_config(args)
-    cfg.load_from, cfg.resume = args.checkpoint, False
-    if '://' not in args.checkpoint:
-        _require_file(args.checkpoint)
+    cfg.load_from, cfg.resume = _require_file(args.checkpoint), False
     if args.out_item and not args.out:
         raise ValueError('--out-item needs --out, the file to write.')
     if args.amp:
@@ -95,7 +93,7 @@ def _run_config(args: Namespace) -> Config:
 def _resume_from(flag: str, cfg: Config) -> str | None:
     """None lets the Runner take the work folder's latest checkpoint."""
     if flag != 'auto':
-        return flag if '://' in flag else _require_file(flag)
+        return _require_file(flag)
     if Path(cfg.work_dir, 'last_checkpoint').exists():
         return None
     # Nothing to resume yet, so the config's starting weights still apply.
@@ -104,7 +102,7 @@ def _resume_from(flag: str, cfg: Config) -> str | None:
 
 
 def _require_file(checkpoint: str) -> str:
-    if not Path(checkpoint).expanduser().is_file():
+    if '://' not in checkpoint and not Path(checkpoint).expanduser().is_file():
         raise FileNotFoundError(f'There is no checkpoint {checkpoint}.')
     return checkpoint
 
