@@ -7,6 +7,20 @@ from ..registry import MODELS
 from ._checks import check_counts, valid_tokens
 
 
+def count_heads(embed_dims: int, num_heads: int | None) -> int:
+    """Check ``num_heads``; None means one for every 64 channels."""
+    check_counts(embed_dims=embed_dims)
+    if num_heads is None:
+        num_heads = max(embed_dims // 64, 1)
+    check_counts(num_heads=num_heads)
+    if embed_dims % num_heads:
+        raise ValueError(
+            f'num_heads={num_heads} does not divide '
+            f'embed_dims={embed_dims}. Set num_heads to a divisor.'
+        )
+    return num_heads
+
+
 @MODELS.register_module()
 class SelfAttention(nn.Module):
     """Multi-head self-attention with the call signature of ``DicAttn``.
@@ -24,14 +38,7 @@ class SelfAttention(nn.Module):
         qkv_bias: bool = True,
     ) -> None:
         super().__init__()
-        if num_heads is None:
-            num_heads = max(embed_dims // 64, 1)
-        check_counts(embed_dims=embed_dims, num_heads=num_heads)
-        if embed_dims % num_heads:
-            raise ValueError(
-                f'num_heads={num_heads} does not divide '
-                f'embed_dims={embed_dims}. Set num_heads to a divisor.'
-            )
+        num_heads = count_heads(embed_dims, num_heads)
         # It holds the weights under mmseg's names. Its own forward is not
         # called, because it builds the N x N matrix in CPU inference.
         self.attn = nn.MultiheadAttention(embed_dims, num_heads, bias=qkv_bias)
@@ -49,6 +56,11 @@ class SelfAttention(nn.Module):
         qkv = qkv.unflatten(2, (3, attn.num_heads, attn.head_dim))
         q, k, v = qkv.permute(2, 0, 3, 1, 4)  # (B, heads, N, C / heads)
         keys = None if mask is None else mask[:, None, None]
-        heads = F.scaled_dot_product_attention(q, k, v, attn_mask=keys)
+        heads = self._attend(q, k, v, keys)
         out = attn.out_proj(heads.transpose(1, 2).flatten(2))
         return out if mask is None else out.masked_fill(~mask[..., None], 0)
+
+    def _attend(
+        self, q: Tensor, k: Tensor, v: Tensor, keys: Tensor | None
+    ) -> Tensor:
+        return F.scaled_dot_product_attention(q, k, v, attn_mask=keys)
