@@ -37,3 +37,23 @@ def valid_tokens(x: Tensor, embed_dims: int, mask: Tensor | None) -> Tensor:
         )
     # Filled, not multiplied: padding may hold NaN.
     return x.masked_fill(~mask[..., None], 0)
+
+
+def check_grid(
+    hw_shape: tuple[int, int] | None, num_tokens: int, needed_by: str
+) -> tuple[int, int]:
+    """Return the grid (H, W) that the last H x W tokens form."""
+    if hw_shape is None:
+        raise ValueError(
+            f'{needed_by} works on the token grid: pass hw_shape=(H, W).'
+        )
+    if (
+        len(hw_shape) != 2
+        or min(hw_shape) < 1
+        or hw_shape[0] * hw_shape[1] > num_tokens
+    ):
+        raise ValueError(
+            f'hw_shape must be (H, W) with 0 < H * W <= {num_tokens}, the '
+            f'number of tokens, got {tuple(hw_shape)}.'
+        )
+    return hw_shape[0], hw_shape[1]

@@ -1,29 +1,24 @@
 """Dictionary-learning attention."""
 
 import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..ops._coders import Coder, encode, solve_elastic_net, solve_ridge
-from ..ops._token_softmax import reconstruct, token_softmax
+from ..ops import _attend, _fused
+from ..ops._coders import Coder
+from ..ops._local import Local
+from ..ops._modes import compute_dtype, no_autocast
+from ..ops._solve import SOLVERS, Solved, unit_atoms
+from ..ops._token_softmax import token_softmax
 from ..registry import MODELS
 from . import _settings
 from ._cache import WeightCache
-from ._checks import check_counts, is_finite, valid_tokens
-from ._local import add_neighbours
+from ._checks import check_counts, check_grid, is_finite, valid_tokens
+from ._solving import solve_layers
 
-_SOLVERS = {'elastic_net': solve_elastic_net, 'ridge': solve_ridge}
-
-
-class Solved(NamedTuple):
-    """All that depends on the weights alone."""
-
-    coder: Coder
-    to_logits: Tensor  # (K, K) on codes; (C, K) on tokens when folded
-    values: Tensor  # (K, C)
+_BACKENDS = ['auto', 'torch', 'triton']
 
 
 @MODELS.register_module()
@@ -43,6 +38,9 @@ class DicAttn(nn.Module):
         steps: Iterations of the elastic net. Defaults to 4.
         local: Add a 3x3 depthwise convolution of the codes over the token
             grid. Defaults to False.
+        backend: ``'triton'`` asks for the fused kernels where there are CUDA
+            and Triton, and ``'torch'`` for torch's operators. Defaults to
+            ``'auto'``, which at present is ``'torch'``.
 
     Example:
         >>> layer = DicAttn(64, num_atoms=96)
@@ -50,6 +48,8 @@ class DicAttn(nn.Module):
         >>> layer(x).shape, layer.encode(x).shape
         (torch.Size([2, 49, 64]), torch.Size([2, 49, 96]))
     """
+
+    backend = 'auto'  # For a pickled layer that has none.
 
     def __init__(
         self,
@@ -60,13 +60,14 @@ class DicAttn(nn.Module):
         l2: float = 0.5,
         steps: int = 4,
         local: bool = False,
+        backend: str = 'auto',
     ) -> None:
         super().__init__()
         C, K = embed_dims, embed_dims if num_atoms is None else num_atoms
         check_counts(embed_dims=C, num_atoms=K, steps=steps)
-        if coder not in _SOLVERS:
+        if coder not in SOLVERS:
             raise ValueError(
-                f'coder must be one of {list(_SOLVERS)}, got {coder!r}.'
+                f'coder must be one of {list(SOLVERS)}, got {coder!r}.'
             )
         if not (is_finite(l1) and l1 >= 0):
             raise ValueError(f'l1 must be a number >= 0, got {l1!r}.')
@@ -74,7 +75,11 @@ class DicAttn(nn.Module):
             raise ValueError(f'l2 must be a number > 0, got {l2!r}.')
         if local not in (True, False):
             raise ValueError(f'local must be True or False, got {local!r}.')
-        self.embed_dims, self.num_atoms = C, K
+        if backend not in _BACKENDS:
+            raise ValueError(
+                f'backend must be one of {_BACKENDS}, got {backend!r}.'
+            )
+        self.embed_dims, self.num_atoms, self.backend = C, K, backend
         self.coder, self.steps = coder, int(steps)
         self.l1, self.l2 = float(l1), float(l2)
 
@@ -88,7 +93,7 @@ class DicAttn(nn.Module):
             if local
             else None
         )
-        self._cache = WeightCache[Solved]()
+        self._cache = WeightCache[Any]()
         self.reset_parameters()
 
     @torch.no_grad()
@@ -119,9 +124,14 @@ class DicAttn(nn.Module):
             mask: (B, N), True where a token is valid. Padding has no effect
                 on valid tokens, and its own output is zero.
         """
-        solved = _solved or self._solved()
-        logits = self._logits(x, hw_shape, mask, solved)
-        return reconstruct(logits, solved.values, mask)
+        x = self._tokens(x, mask)
+        coder, to_logits, values = _solved or self._solved()
+        coding = self._coding(coder, x, hw_shape)
+        # 'auto' takes the kernels once they have been run on a GPU.
+        fused = self.backend == 'triton' and _fused.serves(x)
+        attend = _fused.attend if fused else _attend.attend
+        with no_autocast(x):
+            return attend(x, coding, to_logits, values, mask)
 
     def atoms(self) -> Tensor:
         """Return the (C, K) dictionary, each column of unit length."""
@@ -129,8 +139,9 @@ class DicAttn(nn.Module):
 
     def encode(self, x: Tensor) -> Tensor:
         """Return the (B, N, K) codes, before any convolution."""
-        x = valid_tokens(x, self.embed_dims, None)
-        return encode(x, self._solved().coder, self.l1, self.steps)
+        x = self._tokens(x, None)
+        coder = self._solved().coder
+        return _attend.Coding(coder, self.l1, self.steps, None).whole_image(x)
 
     def attention_map(
         self,
@@ -143,7 +154,9 @@ class DicAttn(nn.Module):
         They have mean 1 over an image's valid tokens, and are in float32 at
         least, as one can reach N. The arguments are those of ``forward``.
         """
-        logits = self._logits(x, hw_shape, mask, self._solved())
+        x = self._tokens(x, mask)
+        coder, to_logits, _ = self._solved()
+        logits = _attend.logits(x, self._coding(coder, x, hw_shape), to_logits)
         return token_softmax(logits, mask)
 
     @property
@@ -156,52 +169,35 @@ class DicAttn(nn.Module):
         """The l1 of the problem that this layer's coder solves."""
         return 0.0 if self.coder == 'ridge' else self.l1
 
-    def _logits(
-        self,
-        x: Tensor,
-        hw_shape: tuple[int, int] | None,
-        mask: Tensor | None,
-        solved: Solved,
-    ) -> Tensor:
-        x = valid_tokens(x, self.embed_dims, mask)
+    def _tokens(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        """Check the input, and cast it once if autocast is on."""
+        return valid_tokens(x.to(compute_dtype(x)), self.embed_dims, mask)
+
+    def _coding(
+        self, coder: Coder, x: Tensor, hw_shape: tuple[int, int] | None
+    ) -> _attend.Coding | None:
         if self._folded:
-            return x @ solved.to_logits
-        codes = encode(x, solved.coder, self.l1, self.steps)
+            return None
+        local = None
         if self.local_conv is not None:
-            codes = add_neighbours(codes, self.local_conv, hw_shape)
-        return codes @ solved.to_logits
+            grid = check_grid(hw_shape, x.shape[1], 'local=True')
+            local = Local(self.local_conv.weight.to(x.dtype), grid)
+        return _attend.Coding(coder, self.l1, self.steps, local)
 
     def _wide_atoms(self) -> Tensor:
-        wide = torch.promote_types(self.dictionary.dtype, torch.float32)
-        return F.normalize(self.dictionary.to(wide), dim=0)
+        return unit_atoms(self.dictionary)
 
-    def _solve(self) -> Solved:
-        with torch.autocast(self.dictionary.device.type, enabled=False):
-            atoms = self._wide_atoms()
-            coder = _SOLVERS[self.coder](atoms, self.l2)
-            to_logits = self.log_scale.to(atoms.dtype).exp() * self.transform.T
-            if self._folded:
-                to_logits = coder.projection @ to_logits
-            values = (atoms * self.atom_weights).T
-        dtype = self.dictionary.dtype
-        return Solved(coder.to(dtype), to_logits.to(dtype), values)
-
-    def _solved(self) -> Solved:
-        """Solve anew while the weights can learn; otherwise, only once."""
-        if torch.compiler.is_compiling():
-            return self._solve()
-        weights = (
+    def _weights(self) -> list[Tensor]:
+        """Those that the solve reads, in its order."""
+        return [
             self.dictionary,
             self.transform,
             self.atom_weights,
             self.log_scale,
-        )
-        if self.training or (
-            torch.is_grad_enabled() and any(w.requires_grad for w in weights)
-        ):
-            self._cache.clear()
-            return self._solve()
-        return self._cache.get(self._solve, weights, (self.coder, self.l2))
+        ]
+
+    def _solved(self) -> Solved:
+        return solve_layers([self])[0]
 
     def train(self, mode: bool = True) -> 'DicAttn':
         # An EMA swap writes through .data, which leaves no other trace.

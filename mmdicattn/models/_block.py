@@ -1,7 +1,8 @@
 """The pre-norm transformer block, around any token mixer."""
 
-from collections.abc import Mapping
-from typing import Any
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeGuard
 
 import torch
 from mmcv.cnn import build_norm_layer
@@ -11,22 +12,28 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ..layers import DicAttn
+from ..layers._solving import solve_layers
+from ..ops._solve import Solved
 from ..registry import MODELS
 
 Cfg = Mapping[str, Any]
 
 
-def build_mixer(attn_cfg: Cfg, embed_dims: int) -> nn.Module:
+def build_mixer(attn_cfg: Cfg, embed_dims: int, index: int = 0) -> nn.Module:
     kind = attn_cfg.get('type') if isinstance(attn_cfg, Mapping) else None
     if kind is None or (isinstance(kind, str) and MODELS.get(kind) is None):
         raise ValueError(
             f'attn_cfg={attn_cfg!r} names no token mixer. Use '
             "dict(type='mmdicattn.DicAttn'), "
-            "dict(type='mmdicattn.SelfAttention') or None."
+            "dict(type='mmdicattn.SelfAttention'), one of mmdicattn.peers, "
+            'or None.'
         )
     mixer = MODELS.get(kind) if isinstance(kind, str) else kind
-    cfg = {**attn_cfg, 'type': mixer}
-    return MODELS.build(cfg, default_args=dict(embed_dims=embed_dims))
+    defaults = dict(embed_dims=embed_dims)
+    # Some mixers alternate between blocks, as shifted windows do.
+    if 'block_index' in inspect.signature(mixer).parameters:
+        defaults.update(block_index=index)
+    return MODELS.build({**attn_cfg, 'type': mixer}, default_args=defaults)
 
 
 class Block(nn.Module):
@@ -41,13 +48,14 @@ class Block(nn.Module):
         drop_rate: float,
         drop_path_rate: float,
         with_cp: bool,
+        index: int,
     ) -> None:
         super().__init__()
         self.with_cp = with_cp
         self.attn: nn.Module | None = None
         if attn_cfg is not None:
             self.ln1 = build_norm_layer(dict(norm_cfg), embed_dims)[1]
-            self.attn = build_mixer(attn_cfg, embed_dims)
+            self.attn = build_mixer(attn_cfg, embed_dims, index)
         self.ln2 = build_norm_layer(dict(norm_cfg), embed_dims)[1]
         self.ffn = FFN(
             embed_dims,
@@ -59,21 +67,43 @@ class Block(nn.Module):
         self.drop = nn.Dropout(drop_rate)
         self.drop_path = DropPath(drop_path_rate)
 
-    def forward(self, x: Tensor, hw_shape: tuple[int, int]) -> Tensor:
-        if not (self.with_cp and torch.is_grad_enabled()):
-            return self._forward(x, hw_shape)
-        # Solved out here, so that the backward pass does not solve again.
-        kept = {}
-        if isinstance(self.attn, DicAttn):
-            kept['_solved'] = self.attn._solved()
-        return checkpoint(
-            self._forward, x, hw_shape, kept, use_reentrant=False
-        )
+    def forward(
+        self,
+        x: Tensor,
+        hw_shape: tuple[int, int],
+        solved: Solved | None = None,
+    ) -> Tensor:
+        if self.with_cp and torch.is_grad_enabled():
+            return checkpoint(
+                self._forward, x, hw_shape, solved, use_reentrant=False
+            )
+        return self._forward(x, hw_shape, solved)
 
     def _forward(
-        self, x: Tensor, hw_shape: tuple[int, int], kept: Cfg | None = None
+        self, x: Tensor, hw_shape: tuple[int, int], solved: Solved | None
     ) -> Tensor:
         if self.attn is not None:
-            mixed = self.attn(self.ln1(x), hw_shape, **(kept or {}))
+            ready = {} if solved is None else {'_solved': solved}
+            mixed = self.attn(self.ln1(x), hw_shape, **ready)
             x = x + self.drop_path(self.drop(mixed))
         return x + self.drop_path(self.ffn(self.ln2(x)))
+
+
+def solve_blocks(blocks: Sequence[nn.Module]) -> list[Solved | None]:
+    """Solve the blocks' Dic-Attn layers ahead, and in one batch."""
+    layers = {
+        index: block.attn
+        for index, block in enumerate(blocks)
+        if type(block) is Block and _solves_ahead(block.attn)
+    }
+    solved = dict(zip(layers, solve_layers([*layers.values()]), strict=True))
+    return [solved.get(index) for index in range(len(blocks))]
+
+
+def _solves_ahead(mixer: nn.Module | None) -> TypeGuard[DicAttn]:
+    """A subclass, or pruned or sharded weights, must wait for their turn."""
+    return (
+        type(mixer) is DicAttn
+        and all(type(weight) is nn.Parameter for weight in mixer._weights())
+        and mixer.dictionary.ndim == 2
+    )

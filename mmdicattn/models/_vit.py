@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ..layers._checks import check_counts
 from ..registry import MODELS
-from ._block import Block, Cfg
+from ._block import Block, Cfg, solve_blocks
 from ._positions import infer_grid, match_prefix, resize_positions
 from ._stems import build_stem
 
@@ -121,6 +121,7 @@ class DicAttnViT(BaseModule):
                 drop_rate,
                 drop_path_rate * index / max(num_layers - 1, 1),
                 with_cp,
+                index,
             )
             for index, cfg in enumerate(_per_block(attn_cfg, num_layers))
         )
@@ -149,8 +150,9 @@ class DicAttnViT(BaseModule):
         x = self.drop_after_pos(x + positions)
 
         outs = []
-        for index in range(self.out_indices[-1] + 1):
-            x = self.layers[index](x, (H, W))
+        blocks = list(self.layers)[: self.out_indices[-1] + 1]
+        for index, solved in enumerate(solve_blocks(blocks)):
+            x = blocks[index](x, (H, W), solved)
             if index == len(self.layers) - 1:
                 x = self.ln1(x)
             if index in self.out_indices:

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ._inverse import identity_like, invert
+
 # The splitting's penalty. Atoms have unit length, so one value serves.
 RHO = 1.7
 
@@ -16,19 +18,10 @@ class Coder(NamedTuple):
     projection: Tensor  # (C, K)
     reflection: Tensor | None = None  # (K, K)
 
-    def to(self, dtype: torch.dtype) -> 'Coder':
-        return Coder(
-            *(matrix.to(dtype) for matrix in self if matrix is not None)
-        )
-
 
 def _inverse_gram(atoms: Tensor, shift: float) -> Tensor:
-    """Return ``(D^T D + shift I)^-1``."""
-    eye = torch.eye(atoms.shape[1], dtype=atoms.dtype, device=atoms.device)
-    # The _ex form does not wait for the device; the matrix is positive.
-    factor, _ = torch.linalg.cholesky_ex(atoms.T @ atoms + shift * eye)
-    inverse_factor = torch.linalg.solve_triangular(factor, eye, upper=False)
-    return inverse_factor.T @ inverse_factor
+    """Return ``(D^T D + shift I)^-1`` for (..., C, K) atoms."""
+    return invert(atoms.mT @ atoms + shift * identity_like(atoms))
 
 
 def solve_ridge(atoms: Tensor, l2: float) -> Coder:
@@ -39,8 +32,8 @@ def solve_ridge(atoms: Tensor, l2: float) -> Coder:
 def solve_elastic_net(atoms: Tensor, l2: float) -> Coder:
     """Prepare Peaceman-Rachford splitting of Eq. 2."""
     inverse = _inverse_gram(atoms, l2 + RHO)
-    eye = torch.eye(len(inverse), dtype=atoms.dtype, device=atoms.device)
-    return Coder(2 * atoms @ inverse, 2 * RHO * inverse - eye)
+    reflection = 2 * RHO * inverse - identity_like(inverse)
+    return Coder(2 * atoms @ inverse, reflection)
 
 
 def encode(x: Tensor, coder: Coder, l1: float, steps: int) -> Tensor:
@@ -48,9 +41,11 @@ def encode(x: Tensor, coder: Coder, l1: float, steps: int) -> Tensor:
     start = x @ coder.projection
     if coder.reflection is None:
         return start
+    threshold = l1 / RHO
     state = first = start.flatten(end_dim=-2)
     for _ in range(steps - 1):
-        # 2 S(t) - t, where S is the soft threshold.
-        mirrored = torch.lerp(state, F.softshrink(state, l1 / RHO), 2.0)
+        # 2 S(t) - t, where S(t) = t - clip(t) is the soft threshold.
+        clipped = F.hardtanh(state, -threshold, threshold)
+        mirrored = torch.sub(state, clipped, alpha=2)
         state = torch.addmm(first, mirrored, coder.reflection)
-    return F.softshrink(state, l1 / RHO).view_as(start)
+    return F.softshrink(state, threshold).view_as(start)

@@ -6,16 +6,18 @@ from unittest import mock
 
 import pytest
 import torch
+from helpers import assert_near
 
 from mmdicattn import DicAttn, DicAttnViT
+from mmdicattn.ops import _inverse
 
 X = torch.randn(2, 9, 8, generator=torch.Generator().manual_seed(1))
 
 
 @pytest.fixture
 def solves():
-    cholesky = torch.linalg.cholesky_ex
-    with mock.patch('torch.linalg.cholesky_ex', wraps=cholesky) as spy:
+    solve = _inverse._by_cholesky
+    with mock.patch.object(_inverse, '_by_cholesky', wraps=solve) as spy:
         yield spy
 
 
@@ -37,10 +39,10 @@ def test_inference_solves_only_once(solves):
 
 
 @pytest.mark.parametrize('with_cp', [False, True])
-def test_a_training_step_solves_once_a_layer(solves, with_cp):
+def test_a_training_step_solves_all_layers_at_once(solves, with_cp):
     model = DicAttnViT(16, 8, embed_dims=8, num_layers=3, with_cp=with_cp)
     model(torch.randn(1, 3, 16, 16))[0].sum().backward()
-    assert solves.call_count == 3
+    assert [call.args[0].shape for call in solves.mock_calls] == [(3, 8, 8)]
 
 
 def step(layer, fused):
@@ -73,6 +75,28 @@ CHANGES = {
     'ema, train': lambda layer: swap(layer, DicAttn.train),
     'l2': lambda layer: setattr(layer, 'l2', 2.0),
 }
+
+
+def test_compiled_inference_solves_only_when_the_weights_change(solves):
+    torch.compiler.reset()
+    layer = DicAttn(8).eval()
+    compiled = torch.compile(layer, fullgraph=True, backend='aot_eager')
+    infer(compiled)
+    for name in ('fused step', 'in place', 'ema, eval', 'load', 'new data'):
+        before = infer(compiled)
+        CHANGES[name](layer)
+        solves.reset_mock()
+        after, again = infer(compiled), infer(compiled)
+        assert solves.call_count == 1, name
+        assert torch.equal(after, again) and not torch.equal(after, before)
+        assert_near(name, after, infer(copy.deepcopy(layer)), 1e-5)
+
+
+def test_autocast_does_not_leave_its_precision_in_the_cache():
+    layer = DicAttn(8).eval()
+    with torch.autocast('cpu', torch.bfloat16):
+        assert infer(layer).dtype == torch.bfloat16
+    assert torch.equal(infer(layer), infer(copy.deepcopy(layer)))
 
 
 @pytest.mark.parametrize('coder', ['elastic_net', 'ridge'])

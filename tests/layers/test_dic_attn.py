@@ -148,9 +148,9 @@ def test_low_precision_solves_in_float32(coder, how, dtype, tolerance):
         layer, x = layer.to(dtype), x.to(dtype)
     with torch.autocast('cpu', dtype, enabled=how == 'autocast'):
         y = layer(x, (5, 6))
-        projection = layer._solve().coder.projection
-    wide = copy.deepcopy(layer).float()._solve().coder.projection
-    assert torch.equal(projection, wide.to(layer.dictionary.dtype))
+        projection = layer._solved().coder.projection
+    wide = copy.deepcopy(layer).float()._solved().coder.projection
+    assert torch.equal(projection, wide.to(dtype))
     assert y.dtype == dtype
     assert_near('output', y, expected, tolerance)
     y.float().square().mean().backward()
@@ -172,7 +172,7 @@ def test_inference_is_a_few_products_and_no_softmax(coder, count):
     with torch.profiler.profile() as profile:
         layer(x)
     names = [event.name for event in profile.events()]
-    products = ('aten::mm', 'aten::addmm', 'aten::bmm')
+    products = ('aten::mm', 'aten::addmm', 'aten::addmm_', 'aten::bmm')
     assert sum(name in products for name in names) == count
     assert not any('softmax' in name or 'linalg' in name for name in names)
 
@@ -186,6 +186,7 @@ def test_inference_is_a_few_products_and_no_softmax(coder, count):
         (dict(l1=-1), 'l1 must be a number >= 0'),
         (dict(l2=0), 'l2 must be a number > 0'),
         (dict(l2=float('nan')), 'l2 must be a number > 0'),
+        (dict(backend='cuda'), "backend must be one of .*'triton'"),
         (dict(local='no'), 'local must be True or False'),
     ],
 )

@@ -1,0 +1,58 @@
+"""How torch is running us, which decides the shortcuts that are safe."""
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+# torch 2.6 cannot tell exporting from compiling.
+_is_exporting = getattr(torch.compiler, 'is_exporting', lambda: False)
+
+
+def needs_plain_ops() -> bool:
+    """Whether ``torch.func``, forward mode or ``torch.jit`` is watching.
+
+    They cannot follow recomputation or a hand-written gradient.
+    """
+    if torch.compiler.is_compiling():
+        return _is_exporting() or _in_torch_func()
+    return (
+        _in_torch_func()
+        or forward_ad._current_level >= 0
+        or torch.jit.is_tracing()
+    )
+
+
+def _in_torch_func() -> bool:
+    return torch._C._are_functorch_transforms_active()
+
+
+def is_eager_cpu(x: Tensor) -> bool:
+    """Whether loops and branches on ``x`` are free, and seen by no tracer."""
+    return (
+        x.is_cpu
+        and not torch.compiler.is_compiling()
+        and not needs_plain_ops()
+        and type(x) is Tensor
+    )
+
+
+def records_gradients(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(
+        tensor is not None and tensor.requires_grad for tensor in tensors
+    )
+
+
+def compute_dtype(weight: Tensor) -> torch.dtype:
+    """The dtype in which a product with ``weight`` would run here."""
+    device = weight.device.type
+    if (
+        weight.dtype != torch.float64
+        and device != 'meta'
+        and torch.is_autocast_enabled(device)
+    ):
+        return torch.get_autocast_dtype(device)
+    return weight.dtype
+
+
+def no_autocast(x: Tensor) -> torch.autocast:
+    return torch.autocast('cpu' if x.is_meta else x.device.type, enabled=False)

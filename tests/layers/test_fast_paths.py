@@ -1,0 +1,142 @@
+"""Every shortcut gives what the plain formulas give."""
+
+import copy
+import io
+
+import pytest
+import torch
+from helpers import assert_near
+from torch.autograd import forward_ad
+
+from mmdicattn import DicAttn
+from mmdicattn.ops import _runs
+
+KINDS = {
+    'elastic_net': {},
+    'ridge': dict(coder='ridge'),
+    'local': dict(local=True),
+    'ridge-local': dict(coder='ridge', local=True),
+}
+kinds = pytest.mark.parametrize('kind', KINDS)
+
+
+def by_the_maps(layer, x, *arguments):
+    """In float64, where there is no inference shortcut."""
+    layer = copy.deepcopy(layer).double()
+    maps = layer.attention_map(x.double(), *arguments)
+    return maps @ (layer.atoms() * layer.atom_weights).T
+
+
+@kinds
+@pytest.mark.parametrize('seed', range(3))
+def test_short_runs_change_no_output_or_gradient(kind, seed, monkeypatch):
+    torch.manual_seed(seed)
+    H, W, C, K = torch.randint(3, 12, (4,)).tolist()
+    layer = DicAttn(C, K, **KINDS[kind])
+    x = torch.randn(3, 1 + H * W, C, requires_grad=True)
+    mask = torch.rand(x.shape[:2]) < 0.8
+    upstream, inputs = torch.randn_like(x), [x, *layer.parameters()]
+    expected = by_the_maps(layer, x, (H, W), mask)
+    gradients = torch.autograd.grad(layer(x, (H, W), mask), inputs, upstream)
+
+    monkeypatch.setattr(_runs, '_ELEMENTS_PER_THREAD', 1)
+    monkeypatch.setattr(_runs, '_MIN_TOKENS', 7)
+    y = layer(x, (H, W), mask)
+    assert_near('training', y, expected, 1e-5)
+    in_runs = torch.autograd.grad(y, inputs, upstream)
+    for ours, whole in zip(in_runs, gradients, strict=True):
+        assert_near('gradient', ours, whole, 1e-4)
+    with torch.no_grad():
+        assert_near('inference', layer(x, (H, W), mask), expected, 1e-5)
+
+
+@pytest.mark.parametrize('offset', [-300, -70, -50, 50, 70, 300])
+@torch.no_grad()
+def test_inference_survives_logits_beyond_float32(offset):
+    layer = DicAttn(1, coder='ridge').eval()
+    layer.dictionary.fill_(1), layer.transform.fill_(1.5)  # logits = x
+    x = torch.randn(2, 20, 1) + torch.tensor([0, offset])[:, None, None]
+    assert_near('output', layer(x), by_the_maps(layer, x), 1e-4)
+
+
+@torch.no_grad()
+def test_inference_gives_zeros_for_padding_and_an_empty_batch():
+    layer, x = DicAttn(6).eval(), torch.randn(2, 9, 6)
+    mask = torch.arange(9) < torch.tensor([[5], [0]])
+    y = layer(x.masked_fill(~mask[..., None], torch.nan), mask=mask)
+    assert_near('valid tokens', y[:1, :5], layer(x[:1, :5]), 1e-5)
+    assert (y[~mask] == 0).all()
+    assert layer(x[:0]).shape == (0, 9, 6)
+
+
+@kinds
+@pytest.mark.parametrize('steps', [1, 4, 12])
+@pytest.mark.parametrize('autocast', [False, True], ids=['', 'autocast'])
+def test_backward_keeps_two_tensors_of_tokens(kind, steps, autocast):
+    layer = DicAttn(8, steps=steps, **KINDS[kind])
+    x, kept = torch.randn(2, 1024, 8, requires_grad=True), {}
+
+    def keep(tensor):
+        storage = tensor.untyped_storage()
+        kept[storage.data_ptr()] = storage
+        return tensor
+
+    with (
+        torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor),
+        torch.autocast('cpu', torch.bfloat16, enabled=autocast),
+    ):
+        y = layer(x, (32, 32))
+    size = sum(storage.nbytes() for storage in kept.values())
+    assert 2 <= size / y.nbytes < 2.2
+
+
+def test_second_derivatives_match_finite_differences():
+    layer = DicAttn(3, 4).double()
+
+    def call(x, dictionary):
+        weights = dict(dictionary=dictionary)
+        return torch.func.functional_call(layer, weights, x)
+
+    x = torch.randn(1, 5, 3, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradgradcheck(call, (x, layer.dictionary))
+
+
+def test_torch_func_and_forward_mode_agree_with_backward():
+    layer, x = DicAttn(5), torch.randn(3, 6, 5)
+    weights = dict(layer.named_parameters())
+
+    def loss(weights, image):
+        y = torch.func.functional_call(layer, weights, image[None])
+        return y.square().sum()
+
+    each = torch.vmap(torch.func.grad(loss), (None, 0))(weights, x)
+    layer(x.requires_grad_()).square().sum().backward()
+    for name, weight in weights.items():
+        assert_near(name, each[name].sum(0), weight.grad, 1e-4)
+    with torch.no_grad():
+        assert_near('vmap', torch.vmap(layer)(x[None])[0], layer(x), 1e-5)
+    with forward_ad.dual_level():
+        total = layer(forward_ad.make_dual(x, x.grad)).square().sum()
+        slope = forward_ad.unpack_dual(total).tangent
+    assert_near('slope', slope, x.grad.square().sum(), 1e-4)
+
+
+@pytest.mark.filterwarnings('ignore')
+@pytest.mark.parametrize('tracer', ['jit', 'export'])
+@torch.no_grad()
+def test_a_traced_layer_stands_alone_and_holds_no_shortcut(tracer):
+    layer, x = DicAttn(5).eval(), torch.randn(1, 9, 5)
+    expected = layer(1e3 * x)
+    if tracer == 'jit':
+        file = io.BytesIO()
+        torch.jit.save(torch.jit.trace(layer.requires_grad_(False), x), file)
+        traced = torch.jit.load(io.BytesIO(file.getvalue()))
+    else:
+        traced = torch.export.export(layer, (x,)).module()
+    assert 'mmdicattn' not in traced.code
+    assert_near('output', traced(1e3 * x), expected, 1e-3)
+
+
+def test_asking_for_triton_on_a_cpu_takes_the_torch_path():
+    layer, x = DicAttn(6, backend='triton'), torch.randn(2, 9, 6)
+    assert_near('output', layer(x), by_the_maps(layer, x), 1e-5)
