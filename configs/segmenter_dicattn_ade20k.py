@@ -2,7 +2,7 @@
 _base_ = ['./_base_/datasets/ade20k.py', './_base_/runtime_seg.py']
 
 model = dict(
-    type='EncoderDecoder',
+    type='mmdicattn.EncoderDecoder',
     data_preprocessor=dict(
         type='SegDataPreProcessor',
         mean=[127.5] * 3,
@@ -23,7 +23,7 @@ model = dict(
     ),
     # As in the paper, the decoder keeps its self-attention.
     decode_head=dict(
-        type='SegmenterMaskTransformerHead',
+        type='mmdicattn.SegmenterMaskTransformerHead',
         in_channels=192,
         channels=192,
         embed_dims=192,

@@ -2,7 +2,7 @@
 _base_ = ['./_base_/datasets/camvid.py', './_base_/runtime_seg.py']
 
 model = dict(
-    type='EncoderDecoder',
+    type='mmdicattn.EncoderDecoder',
     data_preprocessor=dict(
         type='SegDataPreProcessor',
         mean=[127.5] * 3,
@@ -22,7 +22,7 @@ model = dict(
         final_norm=True,
     ),
     decode_head=dict(
-        type='FCNHead',
+        type='mmdicattn.FCNHead',
         in_channels=96,
         channels=96,
         num_convs=0,

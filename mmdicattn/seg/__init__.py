@@ -1,5 +1,12 @@
 """What mmdicattn adds to mmseg. Importing this imports mmseg."""
 
 from ._camvid import CamVidDataset
+from ._heads import FCNHead, SegmenterMaskTransformerHead
+from ._segmentor import EncoderDecoder
 
-__all__ = ['CamVidDataset']
+__all__ = [
+    'CamVidDataset',
+    'EncoderDecoder',
+    'FCNHead',
+    'SegmenterMaskTransformerHead',
+]

@@ -1,0 +1,50 @@
+"""Cheap operations on stacks of class maps.
+
+Bilinear resizing is one matrix product along each axis. So are cropping,
+flipping and averaging windows, and any chain of them is still two products.
+"""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def stretch(weights: Tensor, size: int, align_corners: bool) -> Tensor:
+    """Resize each row of a matrix, as bilinear resizing does one axis."""
+    return F.interpolate(
+        weights[None], size, mode='linear', align_corners=align_corners
+    )[0]
+
+
+def resizing(
+    source: int, size: int, align_corners: bool, like: Tensor
+) -> Tensor:
+    """Return the (source, size) matrix that resizes one axis."""
+    identity = torch.eye(source, dtype=like.dtype, device=like.device)
+    return stretch(identity, size, align_corners)
+
+
+def enlarge(maps: Tensor, down: Tensor, across: Tensor) -> Tensor:
+    """Take (C, h, w) maps to (C, H, W), by (h, H) and (w, W) matrices."""
+    wide = maps @ across
+    C, _, W = wide.shape
+    out = None
+    if wide.is_cpu and wide.dtype == torch.float32 and not wide.requires_grad:
+        # NumPy asks for huge pages. Faulting in torch's small ones takes
+        # longer than the product does.
+        out = torch.from_numpy(np.empty((C, down.shape[1], W), np.float32))
+    return torch.bmm(down.T.expand(C, -1, -1), wide, out=out)
+
+
+def best_class(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """Return ``logits.max(1, keepdim=True)`` of a (B, C, H, W) tensor."""
+    if not logits.is_cpu:
+        return logits.max(1, keepdim=True)
+    # On a CPU, max and argmax visit one pixel at a time. Pooling over the
+    # classes, with a row's pixels as its channels, is vectorised.
+    _, C, H, _ = logits.shape
+    peak, index = F.max_pool2d(
+        logits.permute(0, 3, 1, 2), (C, 1), return_indices=True
+    )
+    return peak.permute(0, 2, 3, 1), index.permute(0, 2, 3, 1) // H
