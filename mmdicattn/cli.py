@@ -1,6 +1,7 @@
 """The ``mmdicattn`` command: argument parsing only."""
 
 import os
+import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Sequence
@@ -32,6 +33,10 @@ def _dispatch(args: Namespace, argv: Sequence[str]) -> None:
         from .apis._demo import demo
 
         return demo(args.work_dir, args.cfg_options)
+    if args.command == 'benchmark':
+        from .apis._benchmark import benchmark
+
+        return benchmark(args)
     if args.command == 'predict':
         from .apis._predict import predict
 
@@ -59,6 +64,7 @@ def _parser() -> ArgumentParser:
         ('train', 'train a model', _train_arguments),
         ('test', 'score a checkpoint', _test_arguments),
         ('predict', 'segment or classify images', _predict_arguments),
+        ('benchmark', 'time token mixers or a model', _benchmark_arguments),
         ('demo', 'train a Segmenter on generated scenes', _demo_arguments),
     ):
         command = commands.add_parser(name, help=summary, description=summary)
@@ -77,6 +83,25 @@ def _count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise ArgumentTypeError(f'expected a number from 1 up, got {text!r}')
     return int(text)
+
+
+def _sides(text: str) -> tuple[int, ...]:
+    sides = re.split('[x×]', text.lower())
+    return tuple(_count(side.strip()) for side in sides)
+
+
+def _token_shape(text: str) -> tuple[int, ...]:
+    if len(sides := _sides(text)) != 3:
+        raise ArgumentTypeError(
+            f'expected images x tokens x channels, as 8x1024x192, got {text!r}'
+        )
+    return sides
+
+
+def _image_size(text: str) -> tuple[int, ...]:
+    if len(sides := _sides(text)) > 2:
+        raise ArgumentTypeError(f'expected 512 or 512x1024, got {text!r}')
+    return sides[0], sides[-1]
 
 
 def _switches(parser: ArgumentParser, **helps: str) -> None:
@@ -154,6 +179,65 @@ def _predict_arguments(parser: ArgumentParser) -> None:
     add('images', type=Path, help='an image, or a folder of them')
     add('--out-dir', type=Path, default='predictions', help='(%(default)s)')
     add('--device', help='such as cpu or cuda:1 (a GPU if there is one)')
+
+
+def _benchmark_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add('config', nargs='?', help='time its model instead of single layers')
+    add(
+        '--shape',
+        type=_token_shape,
+        metavar='BxNxC',
+        help="the table's images, tokens and channels (1x16384x512)",
+    )
+    add(
+        '--tokens',
+        type=_count,
+        nargs='*',
+        metavar='N',
+        help="the plot's sizes (256 to 262144); give none to skip the plot",
+    )
+    add(
+        '--mixers',
+        nargs='+',
+        metavar='NAME',
+        help='rows to time beside fused self-attention, such as dicattn ridge '
+        'hamburger (all)',
+    )
+    add(
+        '--size',
+        type=_image_size,
+        nargs='+',
+        metavar='HxW',
+        help="image sizes for CONFIG (the config's training size)",
+    )
+    add('--device', help='such as cpu or cuda:1 (a GPU if there is one)')
+    add(
+        '--dtype',
+        choices=['fp32', 'bf16', 'fp16'],
+        help='(bf16 on a GPU, fp32 on a CPU)',
+    )
+    _switches(
+        parser,
+        compile='run every row through torch.compile',
+        cuda_graphs='replay layers and backbones as CUDA graphs',
+        inference_only='do not time training',
+    )
+    add('--repeats', type=_count, default=5, help='samples (%(default)s)')
+    add(
+        '--time-limit',
+        type=_count,
+        default=60,
+        metavar='SECONDS',
+        help='skip a size at which a call would take longer, and stop '
+        'repeating a row that has (%(default)s)',
+    )
+    add(
+        '--work-dir',
+        type=Path,
+        default='work_dirs/benchmark',
+        help='(%(default)s)',
+    )
 
 
 def _demo_arguments(parser: ArgumentParser) -> None:
