@@ -1,11 +1,26 @@
 import os
+import sys
 
-# Set before torch loads. The suite runs on the CPU on every machine, and its
-# models are so small that more threads only wait for each other.
-os.environ.update(CUDA_VISIBLE_DEVICES='', OMP_NUM_THREADS='1')
+# Set before torch loads, and so before pytest parses --gpu. The suite runs on
+# the CPU, and its models are so small that more threads only wait.
+os.environ.update(OMP_NUM_THREADS='1')
+if '--gpu' not in sys.argv:
+    os.environ.update(CUDA_VISIBLE_DEVICES='')
+
+from importlib import import_module
+from importlib.util import find_spec
 
 import pytest
 import torch
+
+if '--gpu' not in sys.argv and find_spec('triton'):
+    # Triton reads this as it defines a kernel, its own included. So define
+    # them all before anything imports it, and leave subprocesses nothing.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv('TRITON_INTERPRET', '1')
+        import_module('mmdicattn.ops._triton')
+        import_module('triton.experimental.gluon')  # else on first launch
+
 from helpers import (
     CLASSIFIER,
     SEGMENTER,
@@ -17,6 +32,63 @@ from helpers import (
 from mmengine.logging import MessageHub, MMLogger
 from mmengine.registry import DefaultScope
 from mmengine.visualization import Visualizer
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        '--gpu',
+        action='store_true',
+        help='run only the tests of the Triton kernels, on a CUDA device',
+    )
+
+
+def pytest_configure(config):
+    if config.getoption('gpu') and not torch.cuda.is_available():
+        raise pytest.UsageError('--gpu needs a CUDA device.')
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption('gpu'):
+        items[:] = [item for item in items if 'device' in item.fixturenames]
+
+
+def mend_bfloat16(monkeypatch):
+    """Give Triton's interpreter a GPU's bfloat16 products and rounding.
+
+    It holds bfloat16 as uint16, multiplies those integers, and truncates.
+    """
+    import triton.language as tl
+    from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+
+    cast, dot = InterpreterBuilder.cast_impl, InterpreterBuilder.create_dot
+
+    def convert(builder, source, target):
+        kinds = source.dtype.scalar, target.scalar
+        if tl.bfloat16 not in kinds:
+            return cast(builder, source, target)
+        data = torch.tensor(source.data)
+        if kinds[0] == tl.bfloat16:
+            data = data.view(torch.bfloat16).float()
+        if kinds[1] == tl.bfloat16:
+            data = data.bfloat16().view(torch.uint16)
+        return TensorHandle(data.numpy(), kinds[1])
+
+    def multiply(builder, left, right, *rest):
+        left, right = (convert(builder, t, tl.float32) for t in (left, right))
+        return dot(builder, left, right, *rest)
+
+    monkeypatch.setattr(InterpreterBuilder, 'cast_impl', convert)
+    monkeypatch.setattr(InterpreterBuilder, 'create_dot', multiply)
+
+
+@pytest.fixture
+def device(request, monkeypatch):
+    """Where Triton's kernels run: on a GPU, or else in its interpreter."""
+    pytest.importorskip('triton')
+    if request.config.getoption('gpu'):
+        return 'cuda'
+    mend_bfloat16(monkeypatch)
+    return 'cpu'
 
 
 def forget_runners():
