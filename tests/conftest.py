@@ -7,17 +7,19 @@ os.environ.update(OMP_NUM_THREADS='1')
 if '--gpu' not in sys.argv:
     os.environ.update(CUDA_VISIBLE_DEVICES='')
 
+from contextlib import suppress
 from importlib import import_module
-from importlib.util import find_spec
 
 import pytest
 import torch
 
-if '--gpu' not in sys.argv and find_spec('triton'):
+if '--gpu' not in sys.argv:
     # Triton reads this as it defines a kernel, its own included. So define
     # them all before anything imports it, and leave subprocesses nothing.
-    with pytest.MonkeyPatch.context() as patch:
+    skipped = pytest.skip.Exception
+    with pytest.MonkeyPatch.context() as patch, suppress(skipped):
         patch.setenv('TRITON_INTERPRET', '1')
+        pytest.importorskip('triton', minversion='3.6')
         import_module('mmdicattn.ops._triton')
         import_module('triton.experimental.gluon')  # else on first launch
 
@@ -84,7 +86,7 @@ def mend_bfloat16(monkeypatch):
 @pytest.fixture
 def device(request, monkeypatch):
     """Where Triton's kernels run: on a GPU, or else in its interpreter."""
-    pytest.importorskip('triton')
+    pytest.importorskip('triton', minversion='3.6')
     if request.config.getoption('gpu'):
         return 'cuda'
     mend_bfloat16(monkeypatch)

@@ -9,7 +9,7 @@ from helpers import assert_near
 
 from mmdicattn.ops._coders import RHO, Coder
 
-pytest.importorskip('triton')
+pytest.importorskip('triton', minversion='3.6')
 
 from mmdicattn.ops import _triton
 from mmdicattn.ops._triton import _backward, _forward, _gains, _launch
@@ -17,7 +17,7 @@ from mmdicattn.ops._triton import _backward, _forward, _gains, _launch
 FP16, BF16, FP32 = torch.float16, torch.bfloat16, torch.float32
 TOLERANCE = {FP16: 4e-3, BF16: 3e-2, FP32: 2e-5}
 # Rounding moves a few states across the threshold, where the slope jumps.
-SPARSE_GRADIENT_TOLERANCE = {FP16: 0.08, BF16: 0.2, FP32: 2e-5}
+SPARSE_GRADIENT_TOLERANCE = {FP16: 0.04, BF16: 0.1, FP32: 2e-5}
 CODER_INPUTS = 'x', 'projection', 'reflection'
 
 
@@ -150,8 +150,8 @@ def gpu(device):
         # A product a step.
         Case(1, 131, 19, 67, masked=True),
         Case(1, 30, 7, 65, steps=1),
-        Case(1, 70, 20, 200, FP16, steps=2),
-        Case(1, 70, 20, 200, BF16, l1=0),
+        Case(2, 70, 20, 200, FP16, steps=2),
+        Case(1, 70, 20, 200, BF16, steps=2, l1=0),
     ],
     ids=str,
 )
@@ -301,8 +301,9 @@ def test_traces_as_one_graph(steps, device):
 )
 def test_full_sizes(sizes, dtype, steps, gpu):
     case = Case(*sizes, dtype, steps, masked=sizes[1] == 1025)
-    # Among so many states, float32 too rounds some across the threshold.
-    check_attend(case, gpu, slack=500 if steps and dtype == FP32 else 1)
+    # In float32 the long sums show, and so do states that cross the threshold.
+    slack = 1 if dtype != FP32 else 500 if steps else 5
+    check_attend(case, gpu, slack=slack)
 
 
 @torch.no_grad()

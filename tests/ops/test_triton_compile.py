@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-triton = pytest.importorskip('triton')
+triton = pytest.importorskip('triton', minversion='3.6')
 
 HOPPER_SHARED_BYTES = 227 * 1024
 
