@@ -40,7 +40,7 @@ def pytest_addoption(parser):
     parser.addoption(
         '--gpu',
         action='store_true',
-        help='run only the tests of the Triton kernels, on a CUDA device',
+        help='run only the tests that take a device, on CUDA',
     )
 
 

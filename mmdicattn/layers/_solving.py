@@ -84,7 +84,11 @@ def _recall(
 # A compiled graph cannot ask whether weights have changed, so it calls this
 # opaque operator.
 @torch.library.custom_op(
-    'mmdicattn::recall', mutates_args=(), **_OUTSIDE_CUDA_GRAPHS
+    'mmdicattn::recall',
+    mutates_args=(),
+    schema='(Tensor[] tickets, Tensor[] weights, str coder, float l2, '
+    'bool folded, ScalarType dtype) -> Tensor[]',
+    **_OUTSIDE_CUDA_GRAPHS,
 )
 def _recall_in_graph(
     tickets: list[Tensor],

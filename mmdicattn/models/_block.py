@@ -36,6 +36,13 @@ def build_mixer(attn_cfg: Cfg, embed_dims: int, index: int = 0) -> nn.Module:
     return MODELS.build({**attn_cfg, 'type': mixer}, default_args=defaults)
 
 
+class _MLP(FFN):
+    """mmcv's own forward has a decorator that older torch cannot trace."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.layers(x)
+
+
 class Block(nn.Module):
     """``x + mixer(norm(x))`` and then ``x + mlp(norm(x))``."""
 
@@ -57,7 +64,7 @@ class Block(nn.Module):
             self.ln1 = build_norm_layer(dict(norm_cfg), embed_dims)[1]
             self.attn = build_mixer(attn_cfg, embed_dims, index)
         self.ln2 = build_norm_layer(dict(norm_cfg), embed_dims)[1]
-        self.ffn = FFN(
+        self.ffn = _MLP(
             embed_dims,
             feedforward_channels,
             act_cfg=dict(type='GELU'),

@@ -1,16 +1,21 @@
 """The layer by Triton's kernels, behind the signature of ``_attend``."""
 
 from functools import partial
-from importlib.util import find_spec
+from importlib.metadata import distributions
 
 import torch
+from mmengine.utils import digit_version
 from torch import Tensor
 
 from ._attend import Coding, recomputed
 from ._local import add_neighbours
 from ._modes import needs_plain_ops
 
-_HAS_TRITON = find_spec('triton') is not None
+# The kernels use Triton's tuples, which older versions lack in part.
+_HAS_TRITON = any(
+    digit_version(package.version)[:2] >= (3, 6)
+    for package in distributions(name='triton')
+)
 
 
 def serves(x: Tensor) -> bool:

@@ -55,4 +55,5 @@ def compute_dtype(weight: Tensor) -> torch.dtype:
 
 
 def no_autocast(x: Tensor) -> torch.autocast:
-    return torch.autocast('cpu' if x.is_meta else x.device.type, enabled=False)
+    device = x.device.type
+    return torch.autocast('cpu' if device == 'meta' else device, enabled=False)

@@ -77,6 +77,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.skipif(torch.__version__ < '2.8', reason='it solves each time')
 def test_compiled_inference_solves_only_when_the_weights_change(solves):
     torch.compiler.reset()
     layer = DicAttn(8).eval()

@@ -75,6 +75,7 @@ def test_forward_and_backward_compile_as_one_graph(with_cp):
     assert_same_step(model, compiled, model)
 
 
+@pytest.mark.skipif(torch.__version__ < '2.8', reason='it solves each time')
 @torch.no_grad()
 def test_one_inference_graph_serves_every_copy_of_the_weights():
     torch.compiler.reset()
