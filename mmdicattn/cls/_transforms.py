@@ -1,5 +1,6 @@
 """Transforms for CIFAR, whose images are stored as RGB arrays."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,17 @@ from torchvision.transforms import AutoAugment, AutoAugmentPolicy
 from ..registry import TRANSFORMS
 
 
+class _AutoAugment(AutoAugment):
+    # torchvision would tabulate the same magnitudes again for every image.
+    _augmentation_space = cache(AutoAugment._augmentation_space)
+
+
 @TRANSFORMS.register_module()
 class CIFARAutoAugment(BaseTransform):
     """AutoAugment's CIFAR-10 policy, which mmpretrain does not ship."""
 
     def __init__(self) -> None:
-        self._augment = AutoAugment(AutoAugmentPolicy.CIFAR10, fill=[128] * 3)
+        self._augment = _AutoAugment(AutoAugmentPolicy.CIFAR10, fill=[128] * 3)
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
         image = Image.fromarray(results['img'])

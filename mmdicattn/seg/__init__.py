@@ -1,6 +1,7 @@
 """What mmdicattn adds to mmseg. Importing this imports mmseg."""
 
 from ._camvid import CamVidDataset
+from ._crop import RandomCrop
 from ._heads import FCNHead, SegmenterMaskTransformerHead
 from ._segmentor import EncoderDecoder
 
@@ -8,5 +9,6 @@ __all__ = [
     'CamVidDataset',
     'EncoderDecoder',
     'FCNHead',
+    'RandomCrop',
     'SegmenterMaskTransformerHead',
 ]

@@ -61,7 +61,9 @@ class EncoderDecoder(segmentors.EncoderDecoder):
             # An empty batch tells, for free, what size the head would give.
             window = resize(coarse[:0], metas).shape[2:]
 
-        with torch.autocast(inputs.device.type, enabled=False):
+        # Autocast would round the weights, and it knows no meta device.
+        device = 'cpu' if inputs.is_meta else inputs.device.type
+        with torch.autocast(device, enabled=False):
             coarse = coarse.to(inputs.dtype)
             down, across = (
                 self._averaging(coarse, *axis)

@@ -5,7 +5,10 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from helpers import COLOURS, cifar_batch, write_cifar10
+from PIL import Image
+from torchvision.transforms import AutoAugment, AutoAugmentPolicy
 
 from mmdicattn.cls import CIFAR10, CIFAR100, CIFARAutoAugment
 
@@ -122,3 +125,16 @@ def test_auto_augment_varies_the_image():
         ((32, 32, 3), 'uint8')
     }
     assert len({result.tobytes() for result in results}) > 5
+
+
+def test_auto_augment_draws_what_torchvision_draws():
+    stock = AutoAugment(AutoAugmentPolicy.CIFAR10, fill=[128] * 3)
+    augment = CIFARAutoAugment()
+    rng = np.random.default_rng(0)
+    for seed in range(200):
+        side = 32 + seed % 2 * 16
+        image = rng.integers(40, 200, (side, side, 3), dtype=np.uint8)
+        torch.manual_seed(seed)
+        expected = stock(Image.fromarray(image))
+        torch.manual_seed(seed)
+        assert np.array_equal(augment(dict(img=image))['img'], expected)

@@ -201,11 +201,11 @@ def test_under_compile():
 
 def test_other_devices_are_never_read_from():
     """A meta tensor has no values, so waiting for one would raise."""
-    model = pair(LINEAR | cross_entropy(avg_non_ignore=True))[0].to('meta')
+    head = LINEAR | cross_entropy(avg_non_ignore=True)
+    model = build('mmdicattn.', head, SLIDE).to('meta')
     images, samples = labelled()
     step(model, (images.to('meta'), [x.to('meta') for x in samples]))
-    maps, weights = torch.ones(5, 3, 3).to('meta'), torch.ones(3, 9).to('meta')
-    _maps.best_class(_maps.enlarge(maps, weights, weights)[None])
+    model.eval()(images.to('meta'), mode='predict')
 
 
 def test_the_decoder_computes_no_attention_map():

@@ -25,7 +25,8 @@ tta_pipeline = [
 train_dataloader, val_dataloader, test_dataloader = [
     dict(
         batch_size=128,
-        num_workers=2,
+        # Augmenting a batch takes one core several of a GPU's steps.
+        num_workers=4 if split == 'train' else 2,
         persistent_workers=True,
         collate_fn=dict(type='default_collate'),
         sampler=dict(type='DefaultSampler', shuffle=split == 'train'),
