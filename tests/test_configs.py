@@ -17,6 +17,7 @@ PARAMETERS = {
     'segmenter-s_sa_ade20k': 26_033_580,
     'segmenter-b_sa_ade20k': 102_496_812,
     'segmenter_dicattn_ade20k': 5_821_548 + 12,
+    'segmenter-whole_dicattn_ade20k': 5_821_548 + 12,
     'segmenter_dicattn-local_ade20k': 5_821_548 + 12 + 12 * 9 * 192,
     'segmenter-s_dicattn_ade20k': 22_480_812 + 12,
     'segmenter-b_dicattn_ade20k': 88_313_388 + 12,
@@ -27,6 +28,7 @@ PARAMETERS = {
     'segmenter_none_camvid': 193_643,
     'segmenter_sa_camvid': 193_643 + 4 * (4 * 96 * 97 + 192),
     'segmenter_dicattn_camvid': 193_643 + 4 * (96 * 193 + 1 + 192),
+    'segmenter-whole_dicattn_camvid': 193_643 + 4 * (96 * 193 + 1 + 192),
     'segmenter_dicattn-fit_camvid': 193_643 + 4 * (96 * 193 + 1 + 192),
     'segmenter_dicattn-local_camvid': 193_643 + 4 * (96 * 202 + 1 + 192),
 }
@@ -76,6 +78,17 @@ def test_a_twin_differs_in_its_attention_alone(name):
     mixers = [cfg.model.backbone.pop('attn_cfg') for cfg in (twin, base)]
     assert mixers[0] != mixers[1]
     assert twin.to_dict() == base.to_dict()
+
+
+@pytest.mark.parametrize('data', ['ade20k', 'camvid'])
+def test_a_whole_config_differs_in_its_testing_alone(data):
+    whole = load(f'segmenter-whole_dicattn_{data}')
+    base = load(f'segmenter_dicattn_{data}')
+    assert whole.model.pop('test_cfg') == dict(mode='whole')
+    padding = whole.model.data_preprocessor.pop('test_cfg')
+    assert padding == dict(size_divisor=base.model.backbone.patch_size)
+    del base.model.test_cfg
+    assert whole.to_dict() == base.to_dict()
 
 
 def test_only_the_layers_transform_takes_weight_decay():
