@@ -8,12 +8,12 @@ import torch
 import torch.nn.functional as F
 from mmengine.config import Config
 from mmengine.dataset import Compose, pseudo_collate
-from mmengine.device import get_device
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import DATASETS, MODELS, init_default_scope
 from mmengine.structures import PixelData
 
 from ._checkpoint import load_weights
+from ._device import choose_device
 
 _MAX_LOGITS = 2**28  # 1 GiB
 
@@ -30,7 +30,7 @@ class Predictor:
             model_cfg.setdefault('data_preprocessor', cfg.data_preprocessor)
         self.model = revert_sync_batchnorm(MODELS.build(model_cfg))
         meta = load_weights(self.model, checkpoint)
-        self.model.to(_usable(device or get_device())).eval()
+        self.model.to(choose_device(device)).eval()
 
         dataset = cfg.test_dataloader.dataset
         # Slim checkpoints hold no class names; the dataset then has them.
@@ -58,14 +58,3 @@ class Predictor:
             labels = F.interpolate(labels, size, mode='nearest-exact')
             sample.pred_sem_seg = PixelData(data=labels[0].long())
         return sample
-
-
-def _usable(device: str) -> str:
-    try:
-        torch.empty(0, device=device)
-    except (AssertionError, RuntimeError) as error:
-        raise ValueError(
-            f'The device {device!r} cannot be used ({error}). Try '
-            '--device cpu.'
-        ) from error
-    return device
