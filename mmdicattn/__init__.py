@@ -11,3 +11,22 @@ from .models import DicAttnViT  # noqa: E402
 
 __version__ = '0.1.0'
 __all__ = ['DicAttn', 'DicAttnViT', 'SelfAttention', '__version__', 'peers']
+
+_FROM_SEG = (
+    'EncoderDecoder',
+    'FCNHead',
+    'RandomCrop',
+    'SegmenterMaskTransformerHead',
+)
+
+
+def __getattr__(name: str) -> type:
+    """Serve a config whose own ``custom_imports`` displaced ours.
+
+    mmengine looks here for a ``type`` that no registry holds yet.
+    """
+    if name not in _FROM_SEG:
+        raise AttributeError(f'module {__name__!r} has no attribute {name!r}')
+    from . import seg
+
+    return getattr(seg, name)

@@ -17,6 +17,7 @@ PARAMETERS = {
     'segmenter-s_sa_ade20k': 26_033_580,
     'segmenter-b_sa_ade20k': 102_496_812,
     'segmenter_dicattn_ade20k': 5_821_548 + 12,
+    'segmenter-linear_dicattn_ade20k': 5_821_560 - 1_029_996 + 193 * 150,
     'segmenter-whole_dicattn_ade20k': 5_821_548 + 12,
     'segmenter_dicattn-local_ade20k': 5_821_548 + 12 + 12 * 9 * 192,
     'segmenter-s_dicattn_ade20k': 22_480_812 + 12,
