@@ -1,8 +1,8 @@
 """The registries behind ``type='mmdicattn.X'``.
 
 Each is a child of mmengine's root, so every host finds it by its scope.
-Datasets and transforms subclass a host: they register when a config's
-``custom_imports`` names ``mmdicattn.seg`` or ``mmdicattn.cls``.
+What subclasses a host registers when a config's ``custom_imports``
+names ``mmdicattn.seg`` or ``mmdicattn.cls``.
 """
 
 import mmengine

@@ -1,8 +1,9 @@
 import re
+import sys
 
 import pytest
 import torch
-from helpers import CONFIGS
+from helpers import CONFIGS, run, write_config
 from mmengine.config import Config
 from mmengine.dataset import Compose, pseudo_collate
 from mmengine.optim import build_optim_wrapper
@@ -103,3 +104,18 @@ def test_only_the_layers_transform_takes_weight_decay():
     assert {name: decay[p] for name, p in layer.named_parameters()} == dict(
         dictionary=0, transform=0.05, atom_weights=0, log_scale=0
     )
+
+
+def test_a_config_may_replace_our_custom_imports(tmp_path):
+    text = "custom_imports = dict(imports=['json'])"
+    write_config(tmp_path / 'own.py', 'segmenter_dicattn_ade20k.py', text)
+    program = """
+from mmengine import Config, MODELS, TRANSFORMS, init_default_scope
+cfg = Config.fromfile('own.py')
+init_default_scope('mmseg')
+import mmdicattn
+print(type(TRANSFORMS.build(cfg.train_pipeline[3])))
+print(type(MODELS.build(cfg.model).decode_head))
+"""
+    printed = run(sys.executable, '-c', program, cwd=tmp_path)
+    assert printed.count("<class 'mmdicattn.seg") == 2

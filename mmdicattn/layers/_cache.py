@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, TypeVar
-from weakref import WeakSet, WeakValueDictionary
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -12,9 +12,6 @@ T = TypeVar('T')
 
 # Fused optimisers write without leaving a mark on the weights.
 _stale_after_a_step: WeakSet['WeightCache[Any]'] = WeakSet()
-_by_ticket: WeakValueDictionary[int, 'WeightCache[Any]'] = (
-    WeakValueDictionary()
-)
 
 
 @register_optimizer_step_post_hook
@@ -29,13 +26,6 @@ class WeightCache(Generic[T]):
 
     def __init__(self) -> None:
         self.clear()
-        # An operator takes no object, and an int would be compiled in.
-        self.ticket = torch.tensor(id(self), device='cpu')
-        _by_ticket[id(self)] = self
-
-    @staticmethod
-    def of(ticket: Tensor) -> 'WeightCache[Any]':
-        return _by_ticket[int(ticket)]
 
     def clear(self) -> None:
         self._entry: tuple[Hashable, T, list[Tensor]] | None = None

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from ..ops import _attend, _fused
 from ..ops._coders import Coder
-from ..ops._local import Local
-from ..ops._modes import compute_dtype, no_autocast
+from ..ops._local import Local, bind
+from ..ops._modes import compute_dtype
 from ..ops._solve import SOLVERS, Solved, unit_atoms
 from ..ops._token_softmax import token_softmax
 from ..registry import MODELS
@@ -93,7 +93,7 @@ class DicAttn(nn.Module):
             if local
             else None
         )
-        self._cache = WeightCache[Any]()
+        self._cache = WeightCache[Solved]()
         self.reset_parameters()
 
     @torch.no_grad()
@@ -130,8 +130,7 @@ class DicAttn(nn.Module):
         # 'auto' takes the kernels once they have been run on a GPU.
         fused = self.backend == 'triton' and _fused.serves(x)
         attend = _fused.attend if fused else _attend.attend
-        with no_autocast(x):
-            return attend(x, coding, to_logits, values, mask)
+        return attend(x, coding, to_logits, values, mask)
 
     def atoms(self) -> Tensor:
         """Return the (C, K) dictionary, each column of unit length."""
@@ -181,7 +180,7 @@ class DicAttn(nn.Module):
         local = None
         if self.local_conv is not None:
             grid = check_grid(hw_shape, x.shape[1], 'local=True')
-            local = Local(self.local_conv.weight.to(x.dtype), grid)
+            local = Local(bind(self.local_conv), grid)
         return _attend.Coding(coder, self.l1, self.steps, local)
 
     def _wide_atoms(self) -> Tensor:

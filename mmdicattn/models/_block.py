@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeGuard
+from typing import Any
 
 import torch
 from mmcv.cnn import build_norm_layer
@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from ..layers import DicAttn
 from ..layers._solving import solve_layers
+from ..ops._modes import is_intercepted
 from ..ops._solve import Solved
 from ..registry import MODELS
 
@@ -96,21 +97,22 @@ class Block(nn.Module):
         return x + self.drop_path(self.ffn(self.ln2(x)))
 
 
-def solve_blocks(blocks: Sequence[nn.Module]) -> list[Solved | None]:
-    """Solve the blocks' Dic-Attn layers ahead, and in one batch."""
-    layers = {
-        index: block.attn
-        for index, block in enumerate(blocks)
-        if type(block) is Block and _solves_ahead(block.attn)
-    }
-    solved = dict(zip(layers, solve_layers([*layers.values()]), strict=True))
-    return [solved.get(index) for index in range(len(blocks))]
+def solve_blocks(blocks: Sequence[Any]) -> list[dict[str, Solved]]:
+    """Solve Dic-Attn ahead, in one batch. Return each block's keywords."""
+    ahead = [i for i, block in enumerate(blocks) if _solves_ahead(block)]
+    solves = solve_layers([blocks[index].attn for index in ahead])
+    keywords: list[dict[str, Solved]] = [{} for _ in blocks]
+    for index, solved in zip(ahead, solves, strict=True):
+        keywords[index] = dict(solved=solved)
+    return keywords
 
 
-def _solves_ahead(mixer: nn.Module | None) -> TypeGuard[DicAttn]:
-    """A subclass, or pruned or sharded weights, must wait for their turn."""
+def _solves_ahead(block: nn.Module) -> bool:
+    """Whatever is subclassed, wrapped, hooked or sharded waits its turn."""
+    if type(block) is not Block or type(block.attn) is not DicAttn:
+        return False
     return (
-        type(mixer) is DicAttn
-        and all(type(weight) is nn.Parameter for weight in mixer._weights())
-        and mixer.dictionary.ndim == 2
+        not (is_intercepted(block) or is_intercepted(block.attn))
+        and all(type(w) is nn.Parameter for w in block.attn._weights())
+        and block.attn.dictionary.ndim == 2
     )

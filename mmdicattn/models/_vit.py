@@ -152,7 +152,7 @@ class DicAttnViT(BaseModule):
         outs = []
         blocks = list(self.layers)[: self.out_indices[-1] + 1]
         for index, solved in enumerate(solve_blocks(blocks)):
-            x = blocks[index](x, (H, W), solved)
+            x = blocks[index](x, (H, W), **solved)
             if index == len(self.layers) - 1:
                 x = self.ln1(x)
             if index in self.out_indices:

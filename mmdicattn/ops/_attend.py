@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 
 from ._coders import Coder, encode
 from ._local import Local, add_neighbours
-from ._modes import is_eager_cpu, needs_plain_ops, records_gradients
+from ._modes import is_plain_inference, needs_plain_ops
 from ._runs import in_runs, run_length
 from ._token_softmax import combine, reconstruct
 
@@ -51,12 +51,7 @@ def attend(
 
     ``coding`` is None where it is folded into ``to_logits``.
     """
-    kernel = coding.local.kernel if coding and coding.local else None
-    if (
-        is_eager_cpu(x)
-        and x.dtype == torch.float32
-        and not records_gradients(x, to_logits, values, kernel)
-    ):
+    if is_plain_inference(x) and x.dtype == torch.float32:
         terms = _unshifted_terms(x, coding, to_logits, mask)
         totals = terms.sum(dim=1, keepdim=True)
         if torch.equal(totals, totals.clamp(1 / _SAFE_TOTAL, _SAFE_TOTAL)):

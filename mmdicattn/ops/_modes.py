@@ -1,7 +1,7 @@
 """How torch is running us, which decides the shortcuts that are safe."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd import forward_ad
 
 # torch 2.6 cannot tell exporting from compiling.
@@ -36,10 +36,18 @@ def is_eager_cpu(x: Tensor) -> bool:
     )
 
 
-def records_gradients(*tensors: Tensor | None) -> bool:
-    return torch.is_grad_enabled() and any(
-        tensor is not None and tensor.requires_grad for tensor in tensors
+def is_plain_inference(x: Tensor) -> bool:
+    """Whether, besides, no gradient is recorded and no operator counted."""
+    return (
+        is_eager_cpu(x)
+        and not torch.is_grad_enabled()
+        and not torch._C._len_torch_dispatch_stack()
     )
+
+
+def is_intercepted(module: nn.Module) -> bool:
+    """Whether a hook or a wrapper runs before the module's own forward."""
+    return bool(module._forward_pre_hooks) or 'forward' in module.__dict__
 
 
 def compute_dtype(weight: Tensor) -> torch.dtype:

@@ -13,7 +13,13 @@ from mmengine.registry import MODELS, init_default_scope
 from PIL import Image
 from torch import nn
 
-from mmdicattn.apis._benchmark import _layers, _measure, _memory, _rivals
+from mmdicattn.apis._benchmark import (
+    _layers,
+    _measure,
+    _memory,
+    _models,
+    _rivals,
+)
 from mmdicattn.apis._benchmark._count import count
 from mmdicattn.apis._benchmark._records import Record
 from mmdicattn.apis._benchmark._report import comparison
@@ -215,3 +221,13 @@ def test_bad_flags_get_a_message(benchmark, capsys, tmp_path, flags, message):
         benchmark(*flags.split())
     assert re.search(message, f'{stop.value}{capsys.readouterr().err}')
     assert not any(tmp_path.iterdir())
+
+
+def test_sliding_windows_are_all_counted(project):
+    init_default_scope('mmseg')
+    model = Config.fromfile('seg.py').model
+    one, six = (
+        _models._count(model, 'model', (1, 3, *size))[1]
+        for size in [(32, 32), (40, 80)]
+    )
+    assert six == 6 * one

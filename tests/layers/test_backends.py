@@ -42,14 +42,16 @@ def test_the_kernels_give_the_torch_paths_results(
         assert_near('output and gradients', ours, theirs, 1e-4)
 
 
-def backbone(backend, device):
+def backbone(backend, device, width=192):
     attn_cfg = dict(type='mmdicattn.DicAttn', backend=backend)
-    return DicAttnViT(64, 8, 3, 192, 12, attn_cfg=attn_cfg).to(device)
+    return DicAttnViT(64, 8, 3, width, 12, attn_cfg=attn_cfg).to(device)
 
 
 @pytest.mark.parametrize('backend', ['torch', 'triton'])
-def test_a_training_step_replays_as_a_cuda_graph(gpu, backend):
-    model, images = backbone(backend, gpu), torch.randn(2, 3, 64, 64).cuda()
+@pytest.mark.parametrize('width', [192, 768])
+def test_a_training_step_replays_as_a_cuda_graph(gpu, backend, width):
+    model = backbone(backend, gpu, width)
+    images = torch.randn(2, 3, 64, 64).cuda()
 
     def step():
         loss = model(images)[0].sin().sum()

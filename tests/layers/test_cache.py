@@ -83,9 +83,10 @@ def test_compiled_inference_solves_only_when_the_weights_change(solves):
     layer = DicAttn(8).eval()
     compiled = torch.compile(layer, fullgraph=True, backend='aot_eager')
     infer(compiled)
-    for name in ('fused step', 'in place', 'ema, eval', 'load', 'new data'):
+    changes = {**CHANGES, 'unseen': lambda layer: swap(layer, id)}
+    for name in ('fused step', 'in place', 'unseen', 'load', 'new data'):
         before = infer(compiled)
-        CHANGES[name](layer)
+        changes[name](layer)
         solves.reset_mock()
         after, again = infer(compiled), infer(compiled)
         assert solves.call_count == 1, name

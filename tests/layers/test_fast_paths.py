@@ -7,6 +7,8 @@ import pytest
 import torch
 from helpers import assert_near
 from torch.autograd import forward_ad
+from torch.nn.utils import prune
+from torch.utils.flop_counter import FlopCounterMode
 
 from mmdicattn import DicAttn
 from mmdicattn.ops import _runs
@@ -140,3 +142,31 @@ def test_a_traced_layer_stands_alone_and_holds_no_shortcut(tracer):
 def test_asking_for_triton_on_a_cpu_takes_the_torch_path():
     layer, x = DicAttn(6, backend='triton'), torch.randn(2, 9, 6)
     assert_near('output', layer(x), by_the_maps(layer, x), 1e-5)
+
+
+def test_a_pruned_convolution_trains_its_remaining_taps():
+    layer, x = DicAttn(4, local=True), torch.randn(2, 9, 4)
+    conv = prune.random_unstructured(layer.local_conv, 'weight', 0.5)
+    for _ in range(2):
+        layer(x, (3, 3)).square().sum().backward()
+    assert torch.equal(conv.weight_orig.grad != 0, conv.weight_mask.bool())
+
+
+def test_recomputing_uses_the_weights_of_a_functional_call():
+    layer, other = DicAttn(4, local=True), DicAttn(4, local=True)
+    x, weights = torch.randn(2, 9, 4), dict(other.named_parameters())
+    y = torch.func.functional_call(layer, weights, (x, (3, 3)))
+    gradients = [
+        torch.autograd.grad(out.square().sum(), list(weights.values()))
+        for out in (y, other(x, (3, 3)))
+    ]
+    torch.testing.assert_close(*gradients)
+
+
+@torch.no_grad()
+def test_a_flop_counter_sees_all_six_products():
+    layer, x = DicAttn(8).eval(), torch.randn(1, 20, 8)
+    layer(x)
+    with FlopCounterMode(display=False) as counter:
+        layer(x)
+    assert counter.get_total_flops() == 2 * 6 * 20 * 8 * 8

@@ -6,6 +6,9 @@ from unittest import mock
 import pytest
 import torch
 from helpers import assert_near
+from mmengine.runner.activation_checkpointing import (
+    turn_on_activation_checkpointing,
+)
 from torch.nn.utils import prune
 
 from mmdicattn import DicAttn, DicAttnViT
@@ -65,6 +68,30 @@ def test_subclasses_and_pruned_layers_solve_for_themselves():
     prune.random_unstructured(model.layers[2].attn, 'transform', 0.5)
     model.layers[2].attn.transform_orig.detach().normal_()
     assert_same_step(model, model, one_by_one(model))
+
+
+def test_mmengines_activation_checkpointing_changes_no_gradient():
+    model, images = vit([DIC] * 4), torch.randn(2, 3, 32, 32)
+    wrapped = copy.deepcopy(model)
+    names = ['layers.0', 'layers.1', 'layers.2.attn']
+    turn_on_activation_checkpointing(wrapped, names)
+    gradients = []
+    for each in (wrapped, model):
+        each(images)[0].sin().sum().backward()
+        gradients.append([p.grad for p in each.parameters()])
+    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4)
+
+
+def test_a_pre_hook_acts_on_its_own_call():
+    model, images = vit([DIC] * 2), torch.randn(2, 3, 32, 32)
+    expected = copy.deepcopy(model)
+
+    def change(layer, *_):
+        layer.atom_weights.data.fill_(2)
+
+    change(expected.layers[1].attn)
+    model.layers[1].attn.register_forward_pre_hook(change)
+    assert_near('features', model(images)[0], expected(images)[0], 1e-5)
 
 
 @pytest.mark.parametrize('with_cp', [False, True])

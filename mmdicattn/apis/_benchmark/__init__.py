@@ -115,7 +115,7 @@ def _benchmark_config(
     if 'training' in settings.modes and cfg.get('train_dataloader'):
         try:
             data = _data.measure_data(cfg, settings)
-        except FileNotFoundError as error:
+        except Exception as error:  # The tables above are still good.
             print(f'The wait for data is not measured: {error}\n')
         else:
             print(f'{_data.describe(data)}\n')
@@ -134,6 +134,9 @@ def _settings(args: Namespace) -> Settings:
         raise ValueError('--cuda-graphs needs a CUDA device.')
     if on_gpu:
         torch.cuda.set_device(torch.device(device).index or 0)
+        # By default convolutions and LSTMs get TF32, and products do not.
+        torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cuda.matmul.allow_tf32 = False
     return Settings(
         device=device,
         dtype=args.dtype or ('bf16' if on_gpu else 'fp32'),

@@ -11,8 +11,8 @@ from torch import Tensor
 from ...models._block import build_mixer
 from ...ops import _fused
 from ._count import count
-from ._measure import Job, Step, measure, step_of
-from ._records import DTYPES, FAILED, OK, TOO_SLOW, Record, Settings
+from ._measure import Job, Step, measure, noting_failure, step_of
+from ._records import DTYPES, OK, TOO_SLOW, Record, Settings
 
 Shape = tuple[int, int, int]
 
@@ -108,12 +108,11 @@ def _record(
     earlier: Sequence[Record],
 ) -> Record:
     record = Record(name, 'layer', shape, mode)
-    try:
+    with noting_failure(record):
         mixer = _build(name, shape[2])
-    except ValueError as error:  # As when its heads do not divide the width.
-        record.status, record.reason = FAILED, str(error)
+        record.parameters, record.macs = count(mixer, shape, _grid(shape[1]))
+    if record.macs is None:
         return record
-    record.parameters, record.macs = count(mixer, shape, _grid(shape[1]))
 
     smaller = [
         r

@@ -56,7 +56,7 @@ def measure(jobs: Sequence[Job], settings: Settings) -> None:
             if record.status != OK:
                 continue
             status.update(f'Warming up {record.name}, {record.mode}')
-            with _noting_failure(record):
+            with noting_failure(record):
                 torch.manual_seed(0)
                 step = prepare()
                 step()
@@ -65,6 +65,9 @@ def measure(jobs: Sequence[Job], settings: Settings) -> None:
                 if pool is not None and record.part != 'model':
                     step = _graphed(step, pool)
                 ready.append((record, step))
+            if pool is not None and record.status != OK:
+                # A capture that failed may still hold the old pool.
+                pool = torch.cuda.graph_pool_handle()
         for turn in range(settings.repeats):
             for record, step in ready:
                 spent = sum(record.samples_ms) / 1e3
@@ -73,7 +76,7 @@ def measure(jobs: Sequence[Job], settings: Settings) -> None:
                 status.update(
                     f'Timing {record.name}, {record.mode}, round {turn + 1}'
                 )
-                with _noting_failure(record):
+                with noting_failure(record):
                     seconds = _sample(step, settings.device)
                     record.samples_ms.append(1e3 * seconds)
 
@@ -102,21 +105,22 @@ def _graphed(step: Step, pool: Any) -> Step:
     # Libraries set up their workspaces on the first use of a stream.
     stream = torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())
+    graph = torch.cuda.CUDAGraph()
     with torch.cuda.stream(stream):
         step()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, pool=pool, stream=stream):
-        step()
+        with torch.cuda.graph(graph, pool=pool, stream=stream):
+            step()
     # The graph reads the step's tensors, so the step must stay alive.
     return lambda _step=step: graph.replay()  # type: ignore[misc]
 
 
 @contextmanager
-def _noting_failure(record: Record) -> Iterator[None]:
+def noting_failure(record: Record) -> Iterator[None]:
     """One row's failure must not cost the others."""
     try:
         yield
-    except (RuntimeError, MemoryError) as error:
+    except Exception as error:
         record.status = OUT_OF_MEMORY if is_out_of_memory(error) else FAILED
-        record.reason = str(error).strip().partition('\n')[0]
+        lines = str(error).strip().splitlines() or [type(error).__name__]
+        record.reason = lines[0]
         record.peak_bytes = None

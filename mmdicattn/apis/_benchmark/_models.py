@@ -1,7 +1,9 @@
 """A config's backbone and whole model, beside their self-attention twins."""
 
 import copy
+import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -14,7 +16,7 @@ from torch import Tensor
 
 from .._config import is_segmenter
 from ._count import count
-from ._measure import Job, Step, measure, step_of
+from ._measure import Job, Step, measure, noting_failure, step_of
 from ._records import DTYPES, Record, Settings
 from ._rivals import rivals
 
@@ -38,10 +40,10 @@ def measure_models(
     make_step = _backbone_step if part == 'backbone' else _model_step
     jobs = []
     for name, model_cfg in rivals(cfg).items():
-        model = _build(model_cfg, 'cpu')
-        module = model.backbone if part == 'backbone' else model
         record = Record(name, part, shape, mode)
-        record.parameters, record.macs = count(module, shape)
+        # A mistake in the config is the user's to see; a twin's is not.
+        with nullcontext() if name == 'config' else noting_failure(record):
+            record.parameters, record.macs = _count(model_cfg, part, shape)
         prepare = partial(make_step, cfg, model_cfg, shape, mode, settings)
         jobs.append(Job(record, prepare))
     measure(jobs, settings)
@@ -58,6 +60,19 @@ def _build(model_cfg: ConfigDict, device: str) -> BaseModel:
     # The weights stay as drawn: loading any would not change the speed.
     model = MODELS.build(copy.deepcopy(model_cfg))
     return revert_sync_batchnorm(model).to(device)
+
+
+def _count(model_cfg: ConfigDict, part: str, shape: Shape) -> list[int]:
+    model = _build(model_cfg, 'cpu')
+    if part == 'backbone':
+        return count(model.backbone, shape)
+    test_cfg = model_cfg.get('test_cfg') or {}
+    if test_cfg.get('mode') != 'slide':
+        return count(model, shape)
+    window = list(map(min, shape[2:], test_cfg['crop_size']))
+    sides = zip(shape[2:], window, test_cfg['stride'], strict=True)
+    windows = math.prod(math.ceil((a - b) / step) + 1 for a, b, step in sides)
+    return count(model, (shape[0] * windows, shape[1], *window))
 
 
 def _autocast(settings: Settings) -> torch.autocast:

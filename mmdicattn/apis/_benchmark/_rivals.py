@@ -30,7 +30,6 @@ _SHARED = (
     'norm_cfg',
     'drop_rate',
     'drop_path_rate',
-    'frozen_stages',
     'with_cp',
 )
 
