@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ..ops import _attend, _fused
 from ..ops._coders import Coder
+from ..ops._coding import Coding
 from ..ops._local import Local, bind
 from ..ops._modes import compute_dtype
 from ..ops._solve import SOLVERS, Solved, unit_atoms
@@ -16,7 +17,7 @@ from ..registry import MODELS
 from . import _settings
 from ._cache import WeightCache
 from ._checks import check_counts, check_grid, is_finite, valid_tokens
-from ._solving import solve_layers
+from ._solving import solve_alike
 
 _BACKENDS = ['auto', 'torch', 'triton']
 
@@ -140,7 +141,7 @@ class DicAttn(nn.Module):
         """Return the (B, N, K) codes, before any convolution."""
         x = self._tokens(x, None)
         coder = self._solved().coder
-        return _attend.Coding(coder, self.l1, self.steps, None).whole_image(x)
+        return Coding(coder, self.l1, self.steps, None).whole_image(x)
 
     def attention_map(
         self,
@@ -170,18 +171,20 @@ class DicAttn(nn.Module):
 
     def _tokens(self, x: Tensor, mask: Tensor | None) -> Tensor:
         """Check the input, and cast it once if autocast is on."""
-        return valid_tokens(x.to(compute_dtype(x)), self.embed_dims, mask)
+        if (dtype := compute_dtype(x)) != x.dtype:
+            x = x.to(dtype)
+        return valid_tokens(x, self.embed_dims, mask)
 
     def _coding(
         self, coder: Coder, x: Tensor, hw_shape: tuple[int, int] | None
-    ) -> _attend.Coding | None:
+    ) -> Coding | None:
         if self._folded:
             return None
         local = None
         if self.local_conv is not None:
             grid = check_grid(hw_shape, x.shape[1], 'local=True')
             local = Local(bind(self.local_conv), grid)
-        return _attend.Coding(coder, self.l1, self.steps, local)
+        return Coding(coder, self.l1, self.steps, local)
 
     def _wide_atoms(self) -> Tensor:
         return unit_atoms(self.dictionary)
@@ -196,7 +199,7 @@ class DicAttn(nn.Module):
         ]
 
     def _solved(self) -> Solved:
-        return solve_layers([self])[0]
+        return solve_alike([self])[0]
 
     def train(self, mode: bool = True) -> 'DicAttn':
         # An EMA swap writes through .data, which leaves no other trace.

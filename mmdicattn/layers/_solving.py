@@ -23,7 +23,7 @@ def solve_layers(layers: Sequence['DicAttn']) -> list[Solved]:
         groups.setdefault(key, []).append(index)
     solved: dict[int, Solved] = {}
     for indices in groups.values():
-        results = _solve_group([layers[index] for index in indices])
+        results = solve_alike([layers[index] for index in indices])
         for index, result in zip(indices, results, strict=True):
             solved[index] = result
     return [solved[index] for index in range(len(layers))]
@@ -42,20 +42,22 @@ def _is_fixed(layer: 'DicAttn') -> bool:
     if torch.compiler.is_compiling():
         inferring = not (torch.is_grad_enabled() or needs_plain_ops())
         return CAN_RECALL and inferring
-    learns = any(weight.requires_grad for weight in layer._weights())
-    return not (learns and torch.is_grad_enabled())
+    return not (
+        torch.is_grad_enabled()
+        and any(weight.requires_grad for weight in layer._weights())
+    )
 
 
-def _solve_group(layers: Sequence['DicAttn']) -> list[Solved]:
+def solve_alike(layers: Sequence['DicAttn']) -> list[Solved]:
+    """Do so for layers that differ in their weights alone."""
     fixed, settings = _is_fixed(layers[0]), _settings(layers[0])
+    if not torch.compiler.is_compiling():
+        if fixed:
+            return [_cached(layer, settings) for layer in layers]
+        for layer in layers:
+            layer._cache.clear()
     weights = [weight for layer in layers for weight in layer._weights()]
-    if torch.compiler.is_compiling():
-        return unstack((recall if fixed else solve)(weights, *settings))
-    if fixed:
-        return [_cached(layer, settings) for layer in layers]
-    for layer in layers:
-        layer._cache.clear()
-    return unstack(solve(weights, *settings))
+    return unstack((recall if fixed else solve)(weights, *settings))
 
 
 def _cached(layer: 'DicAttn', settings: tuple[Any, ...]) -> Solved:

@@ -46,6 +46,6 @@ def encode(x: Tensor, coder: Coder, l1: float, steps: int) -> Tensor:
     for _ in range(steps - 1):
         # 2 S(t) - t, where S(t) = t - clip(t) is the soft threshold.
         clipped = F.hardtanh(state, -threshold, threshold)
-        mirrored = torch.sub(state, clipped, alpha=2)
+        mirrored = torch.add(state, clipped, alpha=-2)
         state = torch.addmm(first, mirrored, coder.reflection)
     return F.softshrink(state, threshold).view_as(start)

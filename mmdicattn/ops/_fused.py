@@ -7,7 +7,8 @@ import torch
 from mmengine.utils import digit_version
 from torch import Tensor
 
-from ._attend import Coding, recomputed
+from ._attend import recomputed
+from ._coding import Coding
 from ._local import add_neighbours
 from ._modes import needs_plain_ops
 

@@ -52,7 +52,7 @@ def is_intercepted(module: nn.Module) -> bool:
 
 def compute_dtype(weight: Tensor) -> torch.dtype:
     """The dtype in which a product with ``weight`` would run here."""
-    device = weight.device.type
+    device = 'cpu' if weight.is_cpu else weight.device.type  # Far quicker.
     if (
         weight.dtype != torch.float64
         and device != 'meta'

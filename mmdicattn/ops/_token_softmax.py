@@ -8,42 +8,32 @@ import torch
 from torch import Tensor
 
 
-def _fraction(logits: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
-    """Return (B, N, K) terms <= 1 and their (B, 1, K) totals.
+def _factors(logits: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Split the weights into (B, N, K) terms <= 1 and a (B, 1, K) gain.
 
-    A total can pass float16's range, so it is in float32 at least.
+    The gain can pass float16's range, so it is in float32 at least.
     """
+    count: int | Tensor = logits.shape[1]
     if mask is not None:
         # A finite fill keeps a fully masked image free of NaN.
         lowest = torch.finfo(logits.dtype).min
         logits = logits.masked_fill(~mask[..., None], lowest)
+        count = mask.sum(dim=1)[:, None, None]
     terms = (logits - logits.detach().amax(dim=1, keepdim=True)).exp_()
     wide = torch.promote_types(terms.dtype, torch.float32)
-    return terms, terms.sum(dim=1, keepdim=True, dtype=wide)
-
-
-def _gain(terms: Tensor, totals: Tensor, mask: Tensor | None) -> Tensor:
-    count = terms.shape[1] if mask is None else mask.sum(dim=1)[:, None, None]
-    return count / totals
+    return terms, count / terms.sum(dim=1, keepdim=True, dtype=wide)
 
 
 def token_softmax(logits: Tensor, mask: Tensor | None) -> Tensor:
     """Return (B, N, K) weights with mean 1 over the valid tokens."""
-    terms, totals = _fraction(logits, mask)
-    return terms * _gain(terms, totals, mask)
+    terms, gain = _factors(logits, mask)
+    return terms * gain
 
 
 def reconstruct(logits: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
     """Return ``token_softmax(logits, mask) @ values``, for (K, C) values."""
-    return combine(*_fraction(logits, mask), values, mask)
-
-
-def combine(
-    terms: Tensor, totals: Tensor, values: Tensor, mask: Tensor | None
-) -> Tensor:
-    """Finish ``reconstruct``, given the softmax's terms and their totals."""
-    gain = _gain(terms, totals, mask)
-    N, C = terms.shape[1], values.shape[1]
+    terms, gain = _factors(logits, mask)
+    N, C = logits.shape[1], values.shape[1]
     # The gain goes into the smaller operand. With N <= C it fits float16.
     if N <= C:
         return (terms * gain.to(terms.dtype)) @ values.to(terms.dtype)

@@ -34,7 +34,7 @@ def by_the_maps(layer, x, *arguments):
 def test_short_runs_change_no_output_or_gradient(kind, seed, monkeypatch):
     torch.manual_seed(seed)
     H, W, C, K = torch.randint(3, 12, (4,)).tolist()
-    layer = DicAttn(C, K, **KINDS[kind])
+    layer = DicAttn(C, K, steps=[1, 2, 5][seed], **KINDS[kind])
     x = torch.randn(3, 1 + H * W, C, requires_grad=True)
     mask = torch.rand(x.shape[:2]) < 0.8
     upstream, inputs = torch.randn_like(x), [x, *layer.parameters()]

@@ -1,12 +1,12 @@
 """Timing rows in turn, so that a machine's drift falls on all alike."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
-from rich.console import Console
 from torch import Tensor
 
 from ._memory import is_out_of_memory, peak_bytes, refusing_to_overcommit
@@ -28,7 +28,7 @@ def step_of(
 ) -> Step:
     """Run ``forward``, and in training find the gradients of ``leaves``."""
     if mode == 'inference':
-        return torch.no_grad()(forward)
+        return forward
     upstream: list[Tensor] = []
     leaves = [leaf for leaf in leaves if leaf.requires_grad]
 
@@ -42,7 +42,7 @@ def step_of(
 
 
 def measure(jobs: Sequence[Job], settings: Settings) -> None:
-    """Fill in the jobs' records."""
+    """Fill in the records of jobs that are all of one mode."""
     if settings.compile:
         torch.compiler.reset()
     # The graphs' outputs are never read, so they can share their memory.
@@ -50,12 +50,12 @@ def measure(jobs: Sequence[Job], settings: Settings) -> None:
     ready = []
     with (
         refusing_to_overcommit(settings.device),
-        Console(stderr=True).status('') as status,
+        torch.set_grad_enabled(jobs[0].record.mode == 'training'),
     ):
         for record, prepare in jobs:
             if record.status != OK:
                 continue
-            status.update(f'Warming up {record.name}, {record.mode}')
+            _show(f'Warming up {record.name}, {record.mode}')
             with noting_failure(record):
                 torch.manual_seed(0)
                 step = prepare()
@@ -73,12 +73,17 @@ def measure(jobs: Sequence[Job], settings: Settings) -> None:
                 spent = sum(record.samples_ms) / 1e3
                 if record.status != OK or spent > settings.time_limit:
                     continue
-                status.update(
-                    f'Timing {record.name}, {record.mode}, round {turn + 1}'
-                )
+                _show(f'Timing {record.name}, {record.mode}, round {turn + 1}')
                 with noting_failure(record):
                     seconds = _sample(step, settings.device)
                     record.samples_ms.append(1e3 * seconds)
+    _show('')
+
+
+def _show(progress: str) -> None:
+    """Rewrite the terminal's last line. A spinner's thread would be timed."""
+    if sys.stderr.isatty():
+        print(f'\r\x1b[K{progress}', end='', file=sys.stderr, flush=True)
 
 
 def wait_for(device: str) -> float:

@@ -130,7 +130,6 @@ def _model_step(
         train = _training_on(model, cfg, settings)
         return lambda: train(batch())
 
-    @torch.no_grad()
     def predict() -> object:
         with _autocast(settings):
             return model.test_step(batch())
