@@ -5,6 +5,7 @@ import re
 import resource
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 from helpers import cli
@@ -93,6 +94,7 @@ def test_peak_memory_is_the_most_held_at_once():
         return first, torch.empty(2000)
 
     assert _memory.peak_bytes(step, 'cpu') == 4 * 4000
+    assert _memory.peak_bytes(lambda: np.empty(500), 'cpu') == 8 * 500
 
 
 class Greedy(nn.Module):

@@ -3,16 +3,18 @@
 import os
 import re
 import sys
+import tracemalloc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import accumulate
 from pathlib import Path
 
+import numpy as np
 import torch
 
 
 def peak_bytes(step: Callable[[], object], device: str) -> int:
-    """Return the most that torch holds during a call, above what it held."""
+    """Return the most memory held during a call, above what was held."""
     if torch.device(device).type == 'cuda':
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)
@@ -21,13 +23,29 @@ def peak_bytes(step: Callable[[], object], device: str) -> int:
     # The profiler would announce every start and stop.
     os.environ.setdefault('KINETO_LOG_LEVEL', '6')
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        step()
+        outside_torch = _numpy_bytes(step)
     changes = sorted(
         (event.start_ns(), event.nbytes())
         for event in profile.kineto_results.events()  # type: ignore[union-attr]
         if event.name() == '[memory]'
     )
-    return max(accumulate((size for _, size in changes), initial=0))
+    held = accumulate((size for _, size in changes), initial=0)
+    return max(held) + outside_torch
+
+
+def _numpy_bytes(step: Callable[[], object]) -> int:
+    """Run a step, and weigh the NumPy memory that its result holds.
+
+    Our segmentor returns its logits in such memory, which torch cannot see.
+    """
+    tracemalloc.start()
+    try:
+        _result = step()
+        arrays = tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)
+        traces = tracemalloc.take_snapshot().filter_traces([arrays]).traces
+    finally:
+        tracemalloc.stop()
+    return sum(trace.size for trace in traces)
 
 
 def is_out_of_memory(error: Exception) -> bool:
