@@ -2,13 +2,13 @@
 
 from typing import Any
 
-import torch
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from torch import nn
 
 from ..layers._checks import is_finite
 from ..ops._dictionary import incoherence
+from ..ops._modes import no_autocast
 from ..registry import HOOKS
 from ._layers import bare_model, require_layers
 
@@ -39,8 +39,7 @@ class IncoherenceHook(Hook):
     def _add_loss(self, model: nn.Module, args: Any, output: Any) -> None:
         if not (model.training and isinstance(output, dict)):
             return
-        device = self._layers[0].dictionary.device
-        with torch.autocast(device.type, enabled=False):
+        with no_autocast(self._layers[0].dictionary):
             output['loss_incoherence'] = self.weight * sum(
                 incoherence(layer._wide_atoms()) for layer in self._layers
             )

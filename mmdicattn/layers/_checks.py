@@ -35,8 +35,12 @@ def valid_tokens(x: Tensor, embed_dims: int, mask: Tensor | None) -> Tensor:
             f'where a token is valid, but got {mask.dtype} of shape '
             f'{tuple(mask.shape)}.'
         )
+    return zero_padding(x, mask)
+
+
+def zero_padding(x: Tensor, mask: Tensor | None) -> Tensor:
     # Filled, not multiplied: padding may hold NaN.
-    return x.masked_fill(~mask[..., None], 0)
+    return x if mask is None else x.masked_fill(~mask[..., None], 0)
 
 
 def check_grid(

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..registry import MODELS
-from ._checks import check_counts, valid_tokens
+from ._checks import check_counts, valid_tokens, zero_padding
 
 
 def count_heads(embed_dims: int, num_heads: int | None) -> int:
@@ -58,7 +58,7 @@ class SelfAttention(nn.Module):
         keys = None if mask is None else mask[:, None, None]
         heads = self._attend(q, k, v, keys)
         out = attn.out_proj(heads.transpose(1, 2).flatten(2))
-        return out if mask is None else out.masked_fill(~mask[..., None], 0)
+        return zero_padding(out, mask)
 
     def _attend(
         self, q: Tensor, k: Tensor, v: Tensor, keys: Tensor | None

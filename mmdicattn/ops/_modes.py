@@ -62,6 +62,11 @@ def compute_dtype(weight: Tensor) -> torch.dtype:
     return weight.dtype
 
 
+def widen(x: Tensor) -> Tensor:
+    """Cast to float32 at least."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
 def no_autocast(x: Tensor) -> torch.autocast:
     device = x.device.type
     return torch.autocast('cpu' if device == 'meta' else device, enabled=False)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ._coders import Coder, solve_elastic_net, solve_ridge
-from ._modes import no_autocast
+from ._modes import no_autocast, widen
 
 SOLVERS = {'elastic_net': solve_elastic_net, 'ridge': solve_ridge}
 
@@ -23,8 +23,7 @@ class Solved(NamedTuple):
 
 def unit_atoms(dictionary: Tensor) -> Tensor:
     """Normalise the columns of (..., C, K), in float32 at least."""
-    wide = torch.promote_types(dictionary.dtype, torch.float32)
-    return F.normalize(dictionary.to(wide), dim=-2)
+    return F.normalize(widen(dictionary), dim=-2)
 
 
 def solve(

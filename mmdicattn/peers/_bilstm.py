@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from ..layers._checks import check_counts, valid_tokens
+from ..layers._checks import check_counts, valid_tokens, zero_padding
 from ..registry import MODELS
-from ._tokens import zero_padding
 
 
 @MODELS.register_module()

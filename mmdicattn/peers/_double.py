@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from ..layers._checks import check_counts, valid_tokens
+from ..layers._checks import check_counts, valid_tokens, zero_padding
 from ..registry import MODELS
-from ._tokens import hide, zero_padding
+from ._tokens import hide
 
 
 @MODELS.register_module()

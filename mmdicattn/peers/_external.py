@@ -3,8 +3,8 @@
 from torch import Tensor, nn
 
 from ..layers._checks import check_counts, valid_tokens
+from ..ops._modes import widen
 from ..registry import MODELS
-from ._precision import widen
 from ._tokens import batch_norm, hide
 
 

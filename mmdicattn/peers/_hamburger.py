@@ -4,10 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..layers._checks import check_counts, valid_tokens
+from ..layers._checks import check_counts, valid_tokens, zero_padding
 from ..registry import MODELS
 from ._precision import without_overflow
-from ._tokens import batch_norm, zero_padding
+from ._tokens import batch_norm
 
 
 @MODELS.register_module()

@@ -5,9 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-
-def widen(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
+from ..ops._modes import no_autocast
 
 
 def without_overflow(step: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -15,7 +13,5 @@ def without_overflow(step: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
 
     A Gram matrix of many tokens passes 65,504. bfloat16 has the range.
     """
-    if x.is_meta:  # where autocast cannot even be switched off
-        return step(x)
-    with torch.autocast(x.device.type, enabled=False):
+    with no_autocast(x):
         return step(x.float()).half() if x.dtype == torch.half else step(x)

@@ -5,11 +5,8 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from ._precision import widen
-
-
-def zero_padding(x: Tensor, mask: Tensor | None) -> Tensor:
-    return x if mask is None else x.masked_fill(~mask[..., None], 0)
+from ..layers._checks import zero_padding
+from ..ops._modes import widen
 
 
 def hide(logits: Tensor, visible: Tensor) -> Tensor:

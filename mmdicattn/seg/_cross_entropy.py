@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..ops._modes import no_autocast, widen
 from ._maps import best_class, resizing
 
 _BAND = 2**19  # Logits held at a time: 2 MiB, which stay in the cache.
@@ -39,9 +40,8 @@ def _at_once(
 
 @torch.compiler.disable  # Tracing would unroll the loop over the bands.
 def _in_bands(logits: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
-    precise = torch.promote_types(logits.dtype, torch.float32)
-    with torch.autocast('cpu', enabled=False):
-        return _Banded.apply(logits.to(precise), *args)
+    with no_autocast(logits):
+        return _Banded.apply(widen(logits), *args)
 
 
 class _Banded(torch.autograd.Function):

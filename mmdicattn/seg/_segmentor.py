@@ -50,7 +50,9 @@ class EncoderDecoder(segmentors.EncoderDecoder):
         starts: list[list[int]] = [[0], [0]]
         if self.test_cfg.mode == 'slide':
             window = list(map(min, size, self.test_cfg.crop_size))
-            starts = list(map(_starts, size, window, self.test_cfg.stride))
+            starts = list(
+                map(window_starts, size, window, self.test_cfg.stride)
+            )
             coarse = self._mosaic(inputs, starts, window)
         else:
             coarse = self._forward(inputs)
@@ -140,7 +142,7 @@ class EncoderDecoder(segmentors.EncoderDecoder):
         )
 
 
-def _starts(size: int, window: int, stride: int) -> list[int]:
+def window_starts(size: int, window: int, stride: int) -> list[int]:
     """Space windows by the stride, with the last against the far edge."""
     return [*range(0, size - window, stride), size - window]
 

@@ -26,7 +26,8 @@ def measure_data(cfg: Config, settings: Settings) -> dict[str, float]:
     batches, train = _endless(loader), trainer(cfg, settings)
 
     # What the workers had ready would hide how slow they are.
-    for _ in range(1 + loader.num_workers * (loader.prefetch_factor or 0)):
+    prefetched = loader.num_workers * (loader.prefetch_factor or 0)
+    for _ in range(1 + prefetched):
         batch = next(batches)
     start = time.perf_counter()
     for _ in range(_BATCHES):
@@ -34,7 +35,7 @@ def measure_data(cfg: Config, settings: Settings) -> dict[str, float]:
     loading = (time.perf_counter() - start) / _BATCHES
 
     train(batch)
-    for _ in range(loader.num_workers * (loader.prefetch_factor or 0)):
+    for _ in range(prefetched):
         next(batches)
     train(next(batches))
     start = now = wait_for(settings.device)

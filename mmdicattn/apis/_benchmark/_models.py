@@ -69,9 +69,11 @@ def _count(model_cfg: ConfigDict, part: str, shape: Shape) -> list[int]:
     test_cfg = model_cfg.get('test_cfg') or {}
     if test_cfg.get('mode') != 'slide':
         return count(model, shape)
+    from ...seg._segmentor import window_starts
+
     window = list(map(min, shape[2:], test_cfg['crop_size']))
-    sides = zip(shape[2:], window, test_cfg['stride'], strict=True)
-    windows = math.prod(math.ceil((a - b) / step) + 1 for a, b, step in sides)
+    starts = map(window_starts, shape[2:], window, test_cfg['stride'])
+    windows = math.prod(map(len, starts))
     return count(model, (shape[0] * windows, shape[1], *window))
 
 
