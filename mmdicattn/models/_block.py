@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from mmcv.cnn import build_norm_layer
 from mmcv.cnn.bricks import DropPath
+from mmcv.cnn.bricks.scale import LayerScale
 from mmcv.cnn.bricks.transformer import FFN
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
@@ -44,6 +45,10 @@ class _MLP(FFN):
         return self.layers(x)
 
 
+def _scale(embed_dims: int, start: float) -> nn.Module:
+    return LayerScale(embed_dims, scale=start) if start > 0 else nn.Identity()
+
+
 class Block(nn.Module):
     """``x + mixer(norm(x))`` and then ``x + mlp(norm(x))``."""
 
@@ -57,6 +62,7 @@ class Block(nn.Module):
         drop_path_rate: float,
         with_cp: bool,
         index: int,
+        layer_scale: float = 0.0,
     ) -> None:
         super().__init__()
         self.with_cp = with_cp
@@ -64,6 +70,7 @@ class Block(nn.Module):
         if attn_cfg is not None:
             self.ln1 = build_norm_layer(dict(norm_cfg), embed_dims)[1]
             self.attn = build_mixer(attn_cfg, embed_dims, index)
+            self.gamma1 = _scale(embed_dims, layer_scale)
         self.ln2 = build_norm_layer(dict(norm_cfg), embed_dims)[1]
         self.ffn = _MLP(
             embed_dims,
@@ -72,6 +79,7 @@ class Block(nn.Module):
             ffn_drop=drop_rate,
             add_identity=False,
         )
+        self.gamma2 = _scale(embed_dims, layer_scale)
         self.drop = nn.Dropout(drop_rate)
         self.drop_path = DropPath(drop_path_rate)
 
@@ -93,8 +101,8 @@ class Block(nn.Module):
         if self.attn is not None:
             ready = {} if solved is None else {'_solved': solved}
             mixed = self.attn(self.ln1(x), hw_shape, **ready)
-            x = x + self.drop_path(self.drop(mixed))
-        return x + self.drop_path(self.ffn(self.ln2(x)))
+            x = x + self.drop_path(self.drop(self.gamma1(mixed)))
+        return x + self.drop_path(self.gamma2(self.ffn(self.ln2(x))))
 
 
 def solve_blocks(blocks: Sequence[Any]) -> list[dict[str, Solved]]:

@@ -53,6 +53,10 @@ class DicAttnViT(BaseModule):
         with_cp: Recompute blocks in the backward pass, to save memory.
             Defaults to False.
         init_cfg: mmengine's initialisation config. Defaults to None.
+        num_register_tokens: Further tokens beside the patches, which have no
+            position and are not part of the output. Defaults to 0.
+        layer_scale_init_value: Above 0, each branch of a block gets a learned
+            scale for every channel, which starts here. Defaults to 0.
 
     Example:
         >>> backbone = DicAttnViT(embed_dims=32, num_layers=2)
@@ -80,6 +84,8 @@ class DicAttnViT(BaseModule):
         frozen_stages: int = -1,
         with_cp: bool = False,
         init_cfg: Cfg | Sequence[Cfg] | None = None,
+        num_register_tokens: int = 0,
+        layer_scale_init_value: float = 0.0,
     ) -> None:
         super().__init__(init_cfg)
         check_counts(
@@ -94,6 +100,8 @@ class DicAttnViT(BaseModule):
             raise ValueError(
                 f'drop_path_rate must be in [0, 1), got {drop_path_rate}.'
             )
+        if num_register_tokens:
+            check_counts(num_register_tokens=num_register_tokens)
         self.in_channels, self.embed_dims = in_channels, embed_dims
         self.out_indices = _block_indices(out_indices, num_layers)
         self.frozen_stages = frozen_stages
@@ -102,11 +110,8 @@ class DicAttnViT(BaseModule):
         self.patch_embed = build_stem(
             stem, in_channels, embed_dims, patch_size, patch_bias
         )
-        self.cls_token = (
-            nn.Parameter(torch.empty(1, 1, embed_dims))
-            if with_cls_token
-            else None
-        )
+        self.cls_token = _learned_tokens(int(with_cls_token), embed_dims)
+        self.register_tokens = _learned_tokens(num_register_tokens, embed_dims)
         num_tokens = with_cls_token + math.prod(self._grid)
         self.pos_embed = nn.Parameter(torch.empty(1, num_tokens, embed_dims))
         # Saved so that another img_size can resize from the true grid.
@@ -122,6 +127,7 @@ class DicAttnViT(BaseModule):
                 drop_path_rate * index / max(num_layers - 1, 1),
                 with_cp,
                 index,
+                layer_scale_init_value,
             )
             for index, cfg in enumerate(_per_block(attn_cfg, num_layers))
         )
@@ -143,12 +149,7 @@ class DicAttnViT(BaseModule):
                 f'Expected images of shape (B, {self.in_channels}, H, W), as '
                 f'in_channels={self.in_channels}, got {tuple(images.shape)}.'
             )
-        x, (H, W) = self.patch_embed(images)
-        if self.cls_token is not None:
-            x = torch.cat([self.cls_token.expand(x.shape[0], -1, -1), x], 1)
-        positions = resize_positions(self.pos_embed, self._grid, (H, W))
-        x = self.drop_after_pos(x + positions)
-
+        x, (H, W) = self._embed(images)
         outs = []
         blocks = list(self.layers)[: self.out_indices[-1] + 1]
         for index, solved in enumerate(solve_blocks(blocks)):
@@ -159,6 +160,13 @@ class DicAttnViT(BaseModule):
                 patches = x[:, -H * W :]
                 outs.append(patches.mT.unflatten(2, (H, W)).contiguous())
         return tuple(outs)
+
+    def _embed(self, images: Tensor) -> tuple[Tensor, tuple[int, int]]:
+        """Return the first block's input: registers, class token, patches."""
+        x, grid = self.patch_embed(images)
+        x = _prepend(self.cls_token, x)
+        x = x + resize_positions(self.pos_embed, self._grid, grid)
+        return self.drop_after_pos(_prepend(self.register_tokens, x)), grid
 
     def train(self, mode: bool = True) -> 'DicAttnViT':
         super().train(mode)
@@ -212,6 +220,16 @@ class DicAttnViT(BaseModule):
             )
             state_dict[prefix + 'pos_grid'] = torch.tensor(self._grid)
         super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+def _learned_tokens(count: int, embed_dims: int) -> nn.Parameter | None:
+    return nn.Parameter(torch.empty(1, count, embed_dims)) if count else None
+
+
+def _prepend(tokens: Tensor | None, x: Tensor) -> Tensor:
+    if tokens is None:
+        return x
+    return torch.cat([tokens.expand(x.shape[0], -1, -1), x], 1)
 
 
 def _grid_of(img_size: int | Sequence[int], patch: int) -> tuple[int, int]:

@@ -1,0 +1,65 @@
+"""The ``mmdicattn`` command: argument parsing only."""
+
+import sys
+from argparse import ArgumentParser
+from collections.abc import Sequence
+
+from mmengine.config import DictAction
+
+from .. import __version__
+from ..apis import _errors
+from . import _benchmark, _demo, _predict, _runs
+
+__all__ = ['main']
+
+_COMMANDS = {
+    'train': ('train a model', _runs.train_arguments, _runs.run),
+    'test': ('score a checkpoint', _runs.test_arguments, _runs.run),
+    'predict': (
+        'segment or classify images',
+        _predict.arguments,
+        _predict.run,
+    ),
+    'benchmark': (
+        'time token mixers or a model',
+        _benchmark.arguments,
+        _benchmark.run,
+    ),
+    'demo': (
+        'train a Segmenter on generated scenes',
+        _demo.arguments,
+        _demo.run,
+    ),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Run the command line ``mmdicattn ARGV``."""
+    argv = sys.argv[1:] if argv is None else argv
+    args = _parser().parse_args(argv)
+    args.argv = argv
+    try:
+        _COMMANDS[args.command][-1](args)
+    except Exception as error:
+        if (message := _errors.explain(error)) is None:
+            raise
+        sys.exit(f'mmdicattn: error: {message}')
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        'mmdicattn', description='Dictionary-learning attention.'
+    )
+    parser.add_argument('--version', action='version', version=__version__)
+    commands = parser.add_subparsers(dest='command', required=True)
+    for name, (summary, add_arguments, _) in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        add_arguments(command)
+        command.add_argument(
+            '--cfg-options',
+            nargs='+',
+            action=DictAction,
+            metavar='KEY=VALUE',
+            help='override the config, as in train_cfg.max_iters=100',
+        )
+    return parser
