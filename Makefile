@@ -1,20 +1,34 @@
 PYTHON ?= python3
 BIN := .venv/bin
+ONEDL := .venv-onedl/bin
+PYTEST_FLAGS ?= --numprocesses 2 --dist loadfile
+REQUIREMENTS := requirements.txt $(wildcard requirements/*.txt)
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-onedl lint
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml requirements.txt
+.venv/installed: pyproject.toml $(REQUIREMENTS)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -e '.[dev]'
+	touch $@
+
+# The fork has the hosts' import names, so it needs an environment of its own.
+.venv-onedl/installed: pyproject.toml $(REQUIREMENTS)
+	test -x $(ONEDL)/python || $(PYTHON) -m venv .venv-onedl
+	grep -hv '^mm' $(REQUIREMENTS) > $(@D)/requirements.txt
+	$(ONEDL)/python -m pip install -r $(@D)/requirements.txt
+	$(ONEDL)/python -m pip install --no-deps -e .
 	touch $@
 
 demo: install
 	$(BIN)/mmdicattn demo
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest $(PYTEST_FLAGS)
+
+test-onedl: .venv-onedl/installed
+	$(ONEDL)/pytest $(PYTEST_FLAGS)
 
 lint: install
 	$(BIN)/ruff check .

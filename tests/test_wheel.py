@@ -8,7 +8,7 @@ import pytest
 from helpers import CONFIGS, ROOT, TOOLS, run
 from PIL import Image
 
-SOURCES = ['mmdicattn', 'configs', 'tools']
+SOURCES = ['mmdicattn', 'configs', 'requirements', 'tools']
 BUILD_FILES = ['pyproject.toml', 'setup.py', 'requirements.txt', 'README.md']
 
 
