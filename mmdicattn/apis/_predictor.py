@@ -1,6 +1,7 @@
 """A trained model of either host, ready to be called on images."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,32 @@ from ._device import choose_device
 _MAX_LOGITS = 2**28  # 1 GiB
 
 
+def step_name(step: Mapping[str, Any]) -> str:
+    """The class of a pipeline's step, without its scope."""
+    kind = step['type']
+    return getattr(kind, '__name__', kind).rpartition('.')[2]
+
+
+def _test_dataset(cfg: Config) -> Any:
+    loader = cfg.get('test_dataloader') or cfg.get('val_dataloader') or {}
+    dataset = loader.get('dataset')
+    while dataset and 'pipeline' not in dataset:  # It wraps others.
+        dataset = dataset.get('dataset') or dataset.get('datasets', [None])[0]
+    if not dataset:
+        raise ValueError(
+            'The config has no test_dataloader.dataset.pipeline, which tells '
+            'how to prepare an image.'
+        )
+    return dataset
+
+
 class Predictor:
     """Runs the config's test pipeline and model on one BGR image."""
 
     def __init__(
         self, cfg: Config, checkpoint: str, device: str | None = None
     ) -> None:
+        dataset = _test_dataset(cfg)
         init_default_scope(cfg.default_scope)
         model_cfg = cfg.model.copy()
         if 'data_preprocessor' in cfg:
@@ -32,14 +53,14 @@ class Predictor:
         meta = load_weights(self.model, checkpoint)
         self.model.to(choose_device(device)).eval()
 
-        dataset = cfg.test_dataloader.dataset
-        # Slim checkpoints hold no class names; the dataset then has them.
+        # A bare state dict holds no class names; the dataset then has them.
         self.metainfo: dict[str, Any] = meta.get('dataset_meta') or {
             **DATASETS.get(dataset.type).METAINFO,
             **dataset.get('metainfo', {}),
         }
+        self.steps = list(dataset.pipeline)
         self._pipeline = Compose(
-            [step for step in dataset.pipeline if 'Load' not in str(step.type)]
+            [step for step in self.steps if 'Load' not in step_name(step)]
         )
 
     @torch.no_grad()

@@ -8,7 +8,7 @@ from mmengine.config import DictAction
 
 from .. import __version__
 from ..apis import _errors
-from . import _benchmark, _demo, _predict, _runs
+from . import _benchmark, _demo, _export, _predict, _runs
 
 __all__ = ['main']
 
@@ -20,6 +20,7 @@ _COMMANDS = {
         _predict.arguments,
         _predict.run,
     ),
+    'export': ('write ONNX or slim weights', _export.arguments, _export.run),
     'benchmark': (
         'time token mixers or a model',
         _benchmark.arguments,

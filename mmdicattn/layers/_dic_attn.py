@@ -51,6 +51,7 @@ class DicAttn(nn.Module):
     """
 
     backend = 'auto'  # For a pickled layer that has none.
+    _constant: Solved | None = None  # Set by `fold`.
 
     def __init__(
         self,

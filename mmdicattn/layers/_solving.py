@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch import nn
 
 from ..ops._modes import compute_dtype, needs_plain_ops
 from ..ops._recall import CAN_RECALL, recall
@@ -29,6 +30,19 @@ def solve_layers(layers: Sequence['DicAttn']) -> list[Solved]:
     return [solved[index] for index in range(len(layers))]
 
 
+@torch.no_grad()
+def fold(model: nn.Module) -> None:
+    """Solve for good, so that a tracer finds constants.
+
+    The layers no longer follow their weights, dtype or device.
+    """
+    from ._dic_attn import DicAttn
+
+    for layer in model.modules():
+        if isinstance(layer, DicAttn):
+            layer._constant = layer._solved()
+
+
 def _settings(layer: 'DicAttn') -> tuple[Any, ...]:
     """The arguments of ``solve`` that follow the weights."""
     dtype = compute_dtype(layer.dictionary)
@@ -50,6 +64,9 @@ def _is_fixed(layer: 'DicAttn') -> bool:
 
 def solve_alike(layers: Sequence['DicAttn']) -> list[Solved]:
     """Do so for layers that differ in their weights alone."""
+    constants = [x._constant for x in layers if x._constant is not None]
+    if len(constants) == len(layers):
+        return constants
     fixed, settings = _is_fixed(layers[0]), _settings(layers[0])
     if not torch.compiler.is_compiling():
         if fixed:

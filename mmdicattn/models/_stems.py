@@ -3,9 +3,31 @@
 Both round the grid up, so no pixel is dropped at any image size.
 """
 
+import torch.nn.functional as F
 from mmcv.cnn import ConvModule
 from mmcv.cnn.bricks.transformer import PatchEmbed
 from torch import Tensor, nn
+
+from ..ops._modes import surely
+
+
+def pad_to_multiple(images: Tensor, step: int, value: float = 0) -> Tensor:
+    """Pad (B, C, H, W) images at the bottom and the right."""
+    # Nothing negative is divided: ONNX would round it towards zero.
+    below, right = (
+        (side + step - 1) // step * step - side for side in images.shape[2:]
+    )
+    if surely(below + right == 0):
+        return images
+    return F.pad(images, (0, right, 0, below), value=value)
+
+
+class PatchStem(PatchEmbed):
+    """mmcv's own padding would tie an exported graph to some sizes."""
+
+    def forward(self, images: Tensor) -> tuple[Tensor, tuple[int, int]]:
+        patch_size = self.projection.stride[0]
+        return super().forward(pad_to_multiple(images, patch_size))
 
 
 class ConvStem(nn.Module):
@@ -44,15 +66,16 @@ class ConvStem(nn.Module):
 
 def build_stem(
     stem: str, in_channels: int, embed_dims: int, patch_size: int, bias: bool
-) -> ConvStem | PatchEmbed:
+) -> ConvStem | PatchStem:
     if stem == 'conv':
         return ConvStem(in_channels, embed_dims, patch_size, bias)
     if stem == 'patch':
-        return PatchEmbed(
+        return PatchStem(
             in_channels,
             embed_dims,
             kernel_size=patch_size,
             stride=patch_size,
+            padding=0,
             bias=bias,
         )
     raise ValueError(f"stem must be 'patch' or 'conv', got {stem!r}.")

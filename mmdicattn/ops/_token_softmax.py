@@ -7,6 +7,8 @@ more than all the rest of the layer.
 import torch
 from torch import Tensor
 
+from ._modes import surely
+
 
 def _factors(logits: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
     """Split the weights into (B, N, K) terms <= 1 and a (B, 1, K) gain.
@@ -35,6 +37,6 @@ def reconstruct(logits: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
     terms, gain = _factors(logits, mask)
     N, C = logits.shape[1], values.shape[1]
     # The gain goes into the smaller operand. With N <= C it fits float16.
-    if N <= C:
+    if surely(N <= C):
         return (terms * gain.to(terms.dtype)) @ values.to(terms.dtype)
     return terms @ (gain.mT * values).to(terms.dtype)

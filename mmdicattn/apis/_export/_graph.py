@@ -1,0 +1,62 @@
+"""The module that becomes the graph: pixels in, logits out."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ...models._stems import pad_to_multiple
+from .._predictor import Predictor, step_name
+from ._contract import is_segmentor
+
+
+def hands_over_rgb(predictor: Predictor) -> bool:
+    """Whether the test pipeline gives the model RGB, and not BGR."""
+    names = [step_name(step) for step in predictor.steps]
+    # Files are decoded as BGR. CIFAR's arrays need no loader, and are RGB.
+    loads = any(name.startswith('LoadImage') for name in names)
+    return 'FileToRGB' in names or not loads
+
+
+class Graph(nn.Module):
+    """Does the host's preprocessing in operators that suit every size."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        super().__init__()
+        self.model = predictor.model
+        host = self.model.data_preprocessor
+        swaps = getattr(host, 'channel_conversion', False) or getattr(
+            host, 'to_rgb', False
+        )
+        self.reads_bgr = hands_over_rgb(predictor) == bool(swaps)
+
+    def forward(self, rgb: Tensor) -> Tensor:
+        host = self.model.data_preprocessor
+        x = rgb.float().permute(0, 3, 1, 2)
+        if self.reads_bgr:
+            x = x.flip(1)
+        if hasattr(host, 'mean'):
+            x = (x - host.mean) / host.std
+        if is_segmentor(self.model):
+            return self._segment(x)
+        if getattr(host, 'pad_size_divisor', 1) > 1:
+            x = pad_to_multiple(x, host.pad_size_divisor, host.pad_value)
+        return self.model(x, mode='tensor')
+
+    def _segment(self, x: Tensor) -> Tensor:
+        host = self.model.data_preprocessor
+        padding, (H, W) = host.test_cfg or {}, x.shape[2:]
+        if least := padding.get('size'):
+            below = torch.sym_max(least[0] - H, 0)
+            right = torch.sym_max(least[1] - W, 0)
+            x = F.pad(x, (0, right, 0, below), value=host.pad_val)
+        elif step := padding.get('size_divisor'):
+            x = pad_to_multiple(x, step, host.pad_val)
+        logits = F.interpolate(
+            self.model(x, mode='tensor'),
+            x.shape[2:],
+            mode='bilinear',
+            align_corners=self.model.align_corners,
+        )
+        if not padding:
+            return logits
+        return F.pad(logits, (0, W - x.shape[3], 0, H - x.shape[2]))
