@@ -6,13 +6,29 @@ from . import compat
 compat.apply()
 
 from . import peers  # noqa: E402
-from .layers import DicAttn, SelfAttention  # noqa: E402
+from .layers import (  # noqa: E402
+    DicAttn,
+    DicAttn2d,
+    MMCVDicAttn,
+    SelfAttention,
+)
 from .models import DicAttnViT  # noqa: E402
+from .models._replace import replace_attention  # noqa: E402
 
 __version__ = '0.1.0'
-__all__ = ['DicAttn', 'DicAttnViT', 'SelfAttention', '__version__', 'peers']
+__all__ = [
+    'DicAttn',
+    'DicAttn2d',
+    'DicAttnViT',
+    'MMCVDicAttn',
+    'SelfAttention',
+    '__version__',
+    'peers',
+    'replace_attention',
+]
 
 _FROM_SEG = (
+    'DicAttnHead',
     'EncoderDecoder',
     'FCNHead',
     'RandomCrop',
