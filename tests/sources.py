@@ -1,9 +1,14 @@
 """Tiny pretrained models, saved as their own libraries save them."""
 
+import copy
 import json
+from importlib import import_module
 from pathlib import Path
 
 import torch
+from mmengine import MODELS, Config, DefaultScope
+
+import mmdicattn  # noqa: F401 (the hosts need its patches)
 
 MEAN, STD = [0.4, 0.5, 0.6], [0.2, 0.25, 0.3]
 
@@ -43,3 +48,88 @@ def save_transformers(folder, name, **options):
 def save_dinov2(folder, **options):
     """3 blocks of width 16, for 32 x 32 images in patches of 8."""
     return save_transformers(folder, 'Dinov2Model', **options)
+
+
+def save_timm(folder, architecture='vit_tiny_patch16_224', **options):
+    """Save a shrunk architecture of timm, and return it."""
+    import timm
+
+    args = dict(
+        img_size=(32, 48), patch_size=8, embed_dim=16, depth=2, num_heads=2
+    )
+    args.update(options)
+    card = dict(mean=MEAN, std=STD)
+    model = timm.create_model(
+        architecture, pretrained_cfg_overlay=card, **args
+    )
+    timm.models.save_for_hf(
+        randomise(model), folder, model_args=args, safe_serialization=True
+    )
+    return model
+
+
+def save_openmmlab(path, config):
+    """Save a config's model as the Runner would, and return it."""
+    scope = config['default_scope']
+    import_module(f'{scope}.models')
+    with DefaultScope.overwrite_default_scope(scope):
+        model = randomise(MODELS.build(copy.deepcopy(config['model'])))
+    meta = dict(cfg=Config(config).pretty_text)
+    torch.save(dict(meta=meta, state_dict=model.state_dict()), path)
+    return model
+
+
+def segmenter(**backbone):
+    """The config of mmseg's own Segmenter, on a grid of 2 x 8."""
+    vit = dict(
+        type='VisionTransformer',
+        img_size=(16, 64),
+        patch_size=8,
+        embed_dims=16,
+        num_layers=2,
+        final_norm=True,
+    )
+    if 'type' not in backbone:
+        vit.update(num_heads=4)
+    model = dict(
+        type='EncoderDecoder',
+        data_preprocessor=dict(
+            type='SegDataPreProcessor',
+            mean=[10, 20, 30],
+            std=[40, 50, 60],
+            bgr_to_rgb=True,
+        ),
+        backbone=vit | backbone,
+        decode_head=dict(
+            type='SegmenterMaskTransformerHead',
+            in_channels=16,
+            channels=16,
+            embed_dims=16,
+            num_heads=2,
+            num_layers=1,
+            num_classes=3,
+        ),
+        test_cfg=dict(mode='whole'),
+    )
+    return dict(default_scope='mmseg', model=model)
+
+
+def classifier(**backbone):
+    """The config of mmpretrain's own ViT, on a grid of 2 x 8."""
+    vit = dict(
+        type='VisionTransformer',
+        arch=dict(
+            embed_dims=16, num_layers=2, num_heads=4, feedforward_channels=40
+        ),
+        img_size=(16, 64),
+        patch_size=8,
+    )
+    model = dict(
+        type='ImageClassifier',
+        backbone=vit | backbone,
+        head=dict(type='LinearClsHead', in_channels=16, num_classes=3),
+    )
+    step = dict(mean=[10, 20, 30], std=[40, 50, 60], to_rgb=True)
+    return dict(
+        default_scope='mmpretrain', model=model, data_preprocessor=step
+    )

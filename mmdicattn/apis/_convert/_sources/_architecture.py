@@ -1,7 +1,8 @@
 """Describing a source as a ``DicAttnViT``, or saying why it is not one."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from ....layers._checks import check_counts
@@ -19,6 +20,17 @@ def refuse(features: Mapping[str, object]) -> None:
     """Raise for all the named features that are present."""
     if found := [name for name, present in features.items() if present]:
         raise unsupported(f'A model with {" and ".join(found)}')
+
+
+@contextmanager
+def malformed(cure: str = '') -> Iterator[None]:
+    """Blame the config for values of the wrong kind, while it is read."""
+    try:
+        yield
+    except (LookupError, TypeError, AttributeError, AssertionError) as error:
+        raise ValueError(
+            f'The config cannot be understood ({error!r}). {cure}'.strip()
+        ) from error
 
 
 def pair(name: str, size: Any) -> tuple[int, int]:

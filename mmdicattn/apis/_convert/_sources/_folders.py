@@ -42,7 +42,10 @@ class Folder:
             raise self._absent('model.safetensors or pytorch_model.bin')
         names = [first]
         if first.endswith('.json'):
-            names = sorted(set(self.read_json(first)['weight_map'].values()))
+            shards = self.read_json(first).get('weight_map')
+            if not isinstance(shards, dict):
+                raise ValueError(f'{first} has no weight_map.')
+            names = sorted({str(name) for name in shards.values()})
         tensors: dict[str, Tensor] = {}
         for path in [self._open(name) for name in names]:
             tensors.update(read_weights(path)[0])

@@ -42,8 +42,10 @@ class Source:
         grid = _grid_of(img_size, self.backbone['patch_size'])
         positions = self.state['pos_embed']
         if grid != (H, W):
+            # Channels last: otherwise torch filters a single column wrongly.
+            patches = positions[:, -H * W :].reshape(1, H, W, -1)
             patches = F.interpolate(
-                positions[:, -H * W :].mT.unflatten(2, (H, W)),
+                patches.permute(0, 3, 1, 2),
                 grid,
                 mode=self.interpolation,
                 align_corners=False,

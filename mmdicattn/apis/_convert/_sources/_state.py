@@ -84,14 +84,17 @@ def _fold_tokens(
     if missing := [k for k in ('pos_embed', *positioned) if k not in state]:
         raise misfit(f'they lack {_some(missing)}')
     positions = state['pos_embed']
+    for key in ('pos_embed', *positioned):
+        if state[key].shape[::2] != (1, positions.shape[-1]):
+            raise misfit(f'{key} has the shape {tuple(state[key].shape)}')
     counts = [state[key].shape[1] for key in positioned]
     if positions.shape[1] != sum(counts) + grid[0] * grid[1]:
         raise misfit(
             f'they have {positions.shape[1] - sum(counts)} positions for '
             f'its grid of {grid[0]} x {grid[1]} patches'
         )
-    *heads, patches = positions.split([*counts, grid[0] * grid[1]], dim=1)
-    own = dict(zip(positioned, heads, strict=True))
+    *leading, patches = positions.split([*counts, grid[0] * grid[1]], dim=1)
+    own = dict(zip(positioned, leading, strict=True))
     if 'cls_token' in state:
         first = own.pop('cls_token', torch.zeros_like(patches[:, :1]))
         patches = torch.cat([first, patches], dim=1)

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ._architecture import describe, refuse, unsupported
+from ._architecture import describe, malformed, refuse, unsupported
 from ._folders import Folder
 from ._source import Source, per_channel
 from ._state import Tensors, complete, misfit, rename
@@ -51,15 +51,15 @@ _SPARE = r'pooler\.|embeddings\.mask_token$'
 
 
 def read_transformers(folder: Folder, config: Mapping[str, Any]) -> Source:
-    kind = config['model_type']
+    kind = str(config['model_type'])
     if kind not in _DEFAULTS:
         raise unsupported(f'The architecture {kind!r}')
     config = {**_DEFAULTS[kind], **config}
-    backbone = _describe(kind, config)
-    mean, std = _statistics(
-        folder.read_json('preprocessor_config.json', required=False),
-        config['num_channels'],
-    )
+    with malformed():
+        backbone = _describe(kind, config)
+    processor = folder.read_json('preprocessor_config.json', required=False)
+    with malformed():
+        mean, std = _statistics(processor, config['num_channels'])
     tensors = folder.read_tensors()
     has_head = any(key.startswith(f'{kind}.') for key in tensors)
     state, others = rename(tensors, f'{kind}.' * has_head, _RULES, _SPARE)
