@@ -5,7 +5,7 @@ import shutil
 import sys
 
 import pytest
-from helpers import CONFIGS, ROOT, TOOLS, run
+from helpers import CONFIGS, ROOT, SEGMENTER, TOOLS, logged, run
 from PIL import Image
 
 SOURCES = ['mmdicattn', 'configs', 'requirements', 'tools']
@@ -37,6 +37,18 @@ def test_carries_every_file_with_its_mode(site, folder):
         }
 
     assert listing(site / 'mmdicattn/.mim' / folder.name) == listing(folder)
+
+
+def test_serves_mim_and_a_base_by_name(site, project, tmp_path):
+    """The call that ``mim train mmdicattn own.py`` ends in."""
+    base = "_base_ = 'mmdicattn::segmenter_dicattn_ade20k.py'"
+    (tmp_path / 'own.py').write_text(base + SEGMENTER)
+    (tmp_path / 'data').symlink_to(project / 'data')
+    script = site / 'mmdicattn/.mim/tools/train.py'
+    command = [sys.executable, script, 'own.py', '--launcher', 'none']
+    run(*command, cwd=tmp_path, PYTHONPATH=site)
+    scores = logged(tmp_path / 'work_dirs/own')[-1]
+    assert scores['mIoU'] == logged('work_dirs/seg')[-1]['mIoU']
 
 
 def test_runs_the_demo(site, tmp_path):

@@ -1,16 +1,16 @@
 """Finding a config, and applying the user's overrides to it."""
 
-import difflib
 import inspect
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
 from mmengine.runner import Runner
 
-SHIPPED = Path(__file__).parents[1] / '.mim' / 'configs'
+from .._shipped import SHIPPED as SHIPPED
+from .._shipped import find_shipped, suggest
 
 # The top-level keys that the Runner or the tools read.
 _LIVE_KEYS = {
@@ -30,7 +30,7 @@ _LIVE_KEYS = {
 
 def load_config(name: str, options: Mapping[str, Any] | None = None) -> Config:
     """Read a config by its path, or a shipped one by its name."""
-    cfg = Config.fromfile(_find(name))
+    cfg = _read(name)
     for key in options or {}:
         _check_key(key.split('.')[0], cfg)
     cfg.merge_from_dict(options or {})
@@ -44,17 +44,23 @@ def is_segmenter(cfg: Config) -> bool:
     return cfg.get('default_scope') == 'mmseg'
 
 
-def _find(name: str) -> Path:
-    if Path(name).is_file():
-        return Path(name)
-    wanted = Path(name).as_posix().removeprefix('configs/').removesuffix('.py')
-    shipped = {path.stem: path for path in SHIPPED.glob('[!_]*.py')}
-    if wanted in shipped:
-        return shipped[wanted]
-    raise FileNotFoundError(
-        f'There is no config file {name}.{_suggest(wanted, shipped)} The '
-        f'shipped configs are: {", ".join(sorted(shipped))}.'
-    )
+def is_detector(cfg: Config) -> bool:
+    return cfg.get('default_scope') == 'mmdet'
+
+
+def _read(name: str) -> Config:
+    shipped = str(name).removeprefix('mmdicattn::')
+    path = name if Path(name).is_file() else find_shipped(shipped)
+    try:
+        return Config.fromfile(path)
+    except ModuleNotFoundError as error:
+        if not str(error).endswith(' manually'):  # mmengine's, for a base
+            raise
+        project = str(error).split()[0]
+        raise ValueError(
+            f'{name} inherits from a config of {project}, which is not '
+            f'installed. Run `pip install {project}`.'
+        ) from None
 
 
 def _check_key(key: str, cfg: Config) -> None:
@@ -63,7 +69,7 @@ def _check_key(key: str, cfg: Config) -> None:
     if key not in cfg:
         raise ValueError(
             f'--cfg-options sets {key!r}, which is not a key of the config or '
-            f'of the Runner.{_suggest(key, _LIVE_KEYS)}'
+            f'of the Runner.{suggest(key, _LIVE_KEYS)}'
         )
     warnings.warn(
         f'--cfg-options sets {key!r}, a variable that the config has already '
@@ -86,8 +92,3 @@ def _check_width(model: Mapping[str, Any]) -> None:
                 f'The backbone has embed_dims={backbone["embed_dims"]}, but '
                 f'model.{name} has in_channels={reads}. Make them equal.'
             )
-
-
-def _suggest(word: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(word, list(known), n=1)
-    return f' Did you mean {close[0]}?' if close else ''

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mmengine.config import Config
 
-from ._config import is_segmenter, load_config
+from ._config import is_detector, is_segmenter, load_config
 from ._data_check import check_data
 
 _SUFFIXES = {
@@ -116,6 +116,11 @@ def _draw_predictions(cfg: Config, args: Namespace) -> None:
         )
     hook.update(show=args.show, wait_time=args.wait_time)
     hook.interval = args.interval
+    if is_detector(cfg):
+        # mmdet would put a relative folder inside the work folder.
+        folder = args.show_dir and str(Path(args.show_dir).absolute())
+        hook.update(draw=True, test_out_dir=folder)
+        return
     if not is_segmenter(cfg):
         if args.tta:
             raise ValueError(

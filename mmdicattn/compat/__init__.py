@@ -7,6 +7,7 @@ which failure it removes and when it can go.
 from functools import cache
 
 from . import (
+    _bases,
     _compile,
     _cpu_amp,
     _cpu_distributed,
@@ -14,6 +15,7 @@ from . import (
     _multimodal,
     _resume,
     _safe_loading,
+    _unsafe_loading,
 )
 
 __all__: list[str] = []
@@ -26,9 +28,11 @@ def apply() -> None:
         _missing_ops,
         _multimodal,
         _safe_loading,
+        _unsafe_loading,
         _cpu_distributed,
         _cpu_amp,
         _compile,
         _resume,
+        _bases,
     ):
         module.patch()

@@ -2,7 +2,7 @@
 
 mmengine restores the sample order by loading and discarding the batches that
 are done, which takes hours late in a run. Skipping their indices gives the
-same order. This can go when mmengine skips indices.
+same order. The fork does so itself, and is left alone.
 """
 
 from collections.abc import Callable
@@ -32,4 +32,5 @@ def _run(original: Callable[..., Any], loop: IterBasedTrainLoop) -> Any:
 
 
 def patch() -> None:
-    wrap(IterBasedTrainLoop, 'run', _run)
+    if not hasattr(InfiniteSampler, 'skip'):
+        wrap(IterBasedTrainLoop, 'run', _run)

@@ -68,10 +68,6 @@ def _load_checkpoint(
 
 
 def patch() -> None:
-    serialization.add_safe_globals([*_METHODS, *_numpy_globals()])
+    serialization.add_safe_globals([slice, *_METHODS, *_numpy_globals()])
     wrap(HistoryBuffer, '__getstate__', _state_without_methods)
     wrap(CheckpointLoader, 'load_checkpoint', _load_checkpoint)
-    # It was a classmethod, and instances must not pass themselves to it.
-    CheckpointLoader.load_checkpoint = staticmethod(
-        CheckpointLoader.load_checkpoint
-    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
+from inspect import getattr_static
 from typing import Any
 
 
@@ -16,4 +17,8 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         return wrapper(original, *args, **kwargs)
 
     wrapped.__dict__['_wrapped_by_mmdicattn'] = True
-    setattr(owner, name, wrapped)
+    # An instance must not pass itself to what took no instance before.
+    static = isinstance(
+        getattr_static(owner, name), classmethod | staticmethod
+    )
+    setattr(owner, name, staticmethod(wrapped) if static else wrapped)

@@ -1,6 +1,7 @@
 import importlib
 import pickle
 import sys
+from importlib import metadata
 from unittest import mock
 
 import numpy as np
@@ -64,6 +65,7 @@ def test_patching_again_changes_nothing():
             AmpOptimWrapper.__init__,
             OptimWrapper.update_params,
             IterBasedTrainLoop.run,
+            Config._get_cfg_path,
             set(torch.serialization.get_safe_globals()),
         )
 
@@ -115,6 +117,28 @@ def test_a_checkpoint_still_cannot_reach_code(tmp_path, content):
     torch.save(content, tmp_path / 'bad.pth')
     with pytest.raises(pickle.UnpicklingError):
         CheckpointLoader.load_checkpoint(str(tmp_path / 'bad.pth'))
+
+
+def test_nor_can_a_downloaded_one(tmp_path, monkeypatch):
+    """Both files are in torch's cache already, so nothing is fetched."""
+    monkeypatch.setenv('TORCH_HOME', str(tmp_path))
+    cache = tmp_path / 'hub/checkpoints'
+    cache.mkdir(parents=True)
+    torch.save([HistoryBuffer([2.0], [1])], cache / 'good.pth')
+    torch.save(Calls(print, 'ran'), cache / 'bad.pth')
+    load = CheckpointLoader.load_checkpoint
+    with mock.patch('torch.hub.download_url_to_file', None):
+        assert load('http://localhost/good.pth')[0].mean() == 2
+        with pytest.raises(pickle.UnpicklingError):
+            load('http://localhost/bad.pth')
+
+        monkeypatch.setenv('TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD', '1')
+        assert load('http://localhost/bad.pth') is None
+
+
+def test_only_a_host_that_rereads_on_resuming_is_patched():
+    on_the_fork = any(metadata.distributions(name='onedl-mmengine'))
+    assert hasattr(IterBasedTrainLoop.run, '__wrapped__') != on_the_fork
 
 
 def test_a_gpu_machine_keeps_nccl(monkeypatch):

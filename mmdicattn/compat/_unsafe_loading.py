@@ -1,0 +1,29 @@
+"""Close the two ways in which mmengine turns safe loading off.
+
+It unpickles a checkpoint from a URL without limits, and the fork does the
+same with any file that safe loading has just refused. Both now get torch's
+default. This can go when neither does so.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from mmengine.runner import checkpoint
+
+from ._wrap import wrap
+
+
+def _load_url(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    # None is safe, and still heeds torch's own environment variables.
+    return original(*args, **{'weights_only': None, **kwargs})
+
+
+def _load_file(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return torch.load(*args, **kwargs)
+
+
+def patch() -> None:
+    wrap(checkpoint, 'load_url', _load_url)
+    if hasattr(checkpoint, '_safe_torch_load'):
+        wrap(checkpoint, '_safe_torch_load', _load_file)
