@@ -547,7 +547,7 @@ def test_a_missing_extra(tmp_path, hub, monkeypatch, module):
     save_timm(tmp_path)
     monkeypatch.setitem(sys.modules, module, None)
     name = 'me/dino' if module == 'huggingface_hub' else tmp_path
-    assert "pip install 'mmdicattn[convert]'" in refusal(name)
+    assert 'pip install huggingface_hub safetensors timm' in refusal(name)
 
 
 @pytest.mark.skipif(

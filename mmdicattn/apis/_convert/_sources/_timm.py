@@ -31,7 +31,7 @@ def read_timm_name(name: str) -> Source:
     known = timm.list_pretrained()
     architecture = name.partition('.')[0]
     if name not in known and ('.' in name or not timm.is_model(name)):
-        close = difflib.get_close_matches(name, known, n=1, cutoff=0.5)
+        close = difflib.get_close_matches(name, known, n=1, cutoff=0.75)
         raise FileNotFoundError(
             f'{name} is not a file, a folder or a pretrained model of timm'
             + (f' (the closest is {close[0]})' if close else '')

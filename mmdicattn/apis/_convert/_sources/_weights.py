@@ -19,7 +19,7 @@ def extra(module: str) -> ModuleType:
     except ImportError as error:
         raise ValueError(
             f'Reading it needs {module.split(".")[0]} ({error}). Install it '
-            "with: pip install 'mmdicattn[convert]'"
+            'with: pip install huggingface_hub safetensors timm'
         ) from error
 
 
