@@ -19,9 +19,9 @@ from ._device import choose_device
 _MAX_LOGITS = 2**28  # 1 GiB
 
 
-def step_name(step: Mapping[str, Any]) -> str:
-    """The class of a pipeline's step, without its scope."""
-    kind = step['type']
+def type_name(cfg: Mapping[str, Any]) -> str:
+    """The class that a config builds, without its scope."""
+    kind = cfg['type']
     return getattr(kind, '__name__', kind).rpartition('.')[2]
 
 
@@ -44,7 +44,7 @@ class Predictor:
     def __init__(
         self, cfg: Config, checkpoint: str, device: str | None = None
     ) -> None:
-        dataset = _test_dataset(cfg)
+        self.dataset = dataset = _test_dataset(cfg)
         init_default_scope(cfg.default_scope)
         model_cfg = cfg.model.copy()
         if 'data_preprocessor' in cfg:
@@ -58,9 +58,8 @@ class Predictor:
             **DATASETS.get(dataset.type).METAINFO,
             **dataset.get('metainfo', {}),
         }
-        self.steps = list(dataset.pipeline)
         self._pipeline = Compose(
-            [step for step in self.steps if 'Load' not in step_name(step)]
+            [x for x in dataset.pipeline if 'Load' not in type_name(x)]
         )
 
     @torch.no_grad()

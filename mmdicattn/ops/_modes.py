@@ -3,23 +3,18 @@
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 # torch 2.6 cannot tell exporting from compiling.
 _is_exporting = getattr(torch.compiler, 'is_exporting', lambda: False)
-_may_be_exporting = getattr(
-    torch.compiler, 'is_exporting', torch.compiler.is_compiling
-)
 
 
 def surely(condition: bool) -> bool:
-    """Test sizes for a shortcut, without tying an exported graph to them.
+    """Test sizes for a shortcut, which an export never takes.
 
-    In an export it is true only if it holds for every size allowed.
+    The test alone would tie its graph to the sizes on one side of it.
     """
-    if _may_be_exporting():
-        return statically_known_true(condition)
-    return condition
+    exporting = _is_exporting() or isinstance(condition, torch.SymBool)
+    return not exporting and condition
 
 
 def needs_plain_ops() -> bool:

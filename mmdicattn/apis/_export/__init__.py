@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 
+import torch
 from mmengine.config import Config
 
 from ...layers._checks import check_counts
@@ -89,10 +90,19 @@ def _check_output(out: Path, checkpoint: Path, size: object) -> None:
         )
     if out.exists() and checkpoint.exists() and out.samefile(checkpoint):
         raise ValueError(f'{out} is the checkpoint. Choose another --out.')
-    if out.suffix == '.pth':
-        if size is not None:
-            raise ValueError('--size is for ONNX: weights serve any size.')
-    elif missing := [x for x in _ONNX_PACKAGES if find_spec(x) is None]:
+    if out.suffix == '.onnx':
+        _check_packages()
+    elif size is not None:
+        raise ValueError('--size is for ONNX: weights serve any size.')
+
+
+def _check_packages() -> None:
+    if torch.__version__ < '2.7':
+        raise ValueError(
+            f'The ONNX exporter of torch {torch.__version__} cannot keep sizes '
+            "free. Run: pip install 'torch>=2.7' torchvision"
+        )
+    if missing := [x for x in _ONNX_PACKAGES if find_spec(x) is None]:
         raise ValueError(
             f'Writing ONNX needs {", ".join(missing)}. Run: pip install '
             + ' '.join(_ONNX_PACKAGES)

@@ -62,7 +62,7 @@ def pictures(B: int, H: int, W: int) -> Tensor:
 
 @torch.no_grad()
 def host_logits(predictor: Predictor, rgb: Tensor) -> Tensor:
-    """Run the host's own preprocessor and model, sharing no code of ours."""
+    """Run the host's own preprocessor and inference, and not ``Graph``."""
     model, size = predictor.model, tuple(rgb.shape[1:3])
     images = rgb.permute(0, 3, 1, 2)
     inputs = list(images if hands_over_rgb(predictor) else images.flip(1))
@@ -75,7 +75,7 @@ def host_logits(predictor: Predictor, rgb: Tensor) -> Tensor:
     meta = dict(img_shape=size, ori_shape=size)
     samples = [SegDataSample(metainfo=meta) for _ in inputs]
     batch = model.data_preprocessor(dict(inputs=inputs, data_samples=samples))
-    metas = [sample.metainfo for sample in samples]
+    metas = [sample.metainfo for sample in batch['data_samples']]
     logits = model.whole_inference(batch['inputs'], metas)
     return logits[..., : size[0], : size[1]]
 

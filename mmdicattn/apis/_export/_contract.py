@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from .._predictor import Predictor, step_name
+from .._predictor import Predictor, type_name
 
 Contract = dict[str, Any]
 Size = tuple[int, int]
@@ -16,6 +16,11 @@ _IMPLIED = ('Load', 'Pack', 'FileToRGB')
 
 def is_segmentor(model: nn.Module) -> bool:
     return hasattr(model, 'decode_head')
+
+
+def padding_of(segmentor: Any) -> dict[str, Any]:
+    """The ``size`` or ``size_divisor`` that test images are padded to."""
+    return getattr(segmentor.data_preprocessor, 'test_cfg', None) or {}
 
 
 def legend(predictor: Predictor) -> dict[str, list[Any]]:
@@ -34,14 +39,18 @@ def describe(predictor: Predictor) -> Contract:
             'Only segmenters and classifiers can be written as ONNX, and '
             f'this model is a {type(model).__name__}.'
         )
-    contract = dict(
+    if (channels := getattr(model.backbone, 'in_channels', 3)) != 3:
+        raise ValueError(
+            f'The graph takes RGB images, but in_channels is {channels}.'
+        )
+    contract: Contract = dict(
         task='segmentation' if is_segmentor(model) else 'classification',
         **legend(predictor),
         preprocess=_preprocess(predictor),
     )
     if is_segmentor(model):
         slides = model.test_cfg.get('mode') == 'slide'
-        padding = model.data_preprocessor.test_cfg or {}
+        padding = padding_of(model)
         contract.update(
             window=list(model.test_cfg['crop_size']) if slides else None,
             stride=list(model.test_cfg['stride']) if slides else None,
@@ -55,7 +64,7 @@ def describe(predictor: Predictor) -> Contract:
 
 
 def _preprocess(predictor: Predictor) -> list[dict[str, Any]]:
-    steps = [{**step, 'type': step_name(step)} for step in predictor.steps]
+    steps = [{**x, 'type': type_name(x)} for x in predictor.dataset.pipeline]
     if any(step['type'] == 'Normalize' for step in steps):
         raise ValueError(
             'The test pipeline has a Normalize step, but the graph takes '

@@ -5,16 +5,16 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...models._stems import pad_to_multiple
-from .._predictor import Predictor, step_name
-from ._contract import is_segmentor
+from .._predictor import Predictor, type_name
+from ._contract import is_segmentor, padding_of
 
 
 def hands_over_rgb(predictor: Predictor) -> bool:
     """Whether the test pipeline gives the model RGB, and not BGR."""
-    names = [step_name(step) for step in predictor.steps]
-    # Files are decoded as BGR. CIFAR's arrays need no loader, and are RGB.
-    loads = any(name.startswith('LoadImage') for name in names)
-    return 'FileToRGB' in names or not loads
+    # Files are decoded as BGR, but CIFAR is stored as RGB arrays.
+    dataset = predictor.dataset
+    steps = map(type_name, dataset.pipeline)
+    return 'FileToRGB' in steps or type_name(dataset).startswith('CIFAR')
 
 
 class Graph(nn.Module):
@@ -44,7 +44,7 @@ class Graph(nn.Module):
 
     def _segment(self, x: Tensor) -> Tensor:
         host = self.model.data_preprocessor
-        padding, (H, W) = host.test_cfg or {}, x.shape[2:]
+        padding, (H, W) = padding_of(self.model), x.shape[2:]
         if least := padding.get('size'):
             below = torch.sym_max(least[0] - H, 0)
             right = torch.sym_max(least[1] - W, 0)
