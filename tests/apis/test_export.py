@@ -72,6 +72,11 @@ model = dict(
 )
 """
 
+SWIN = """
+swin = dict(type='SwinTransformer', depths=[1], strides=[4], out_indices=[0])
+model = dict(backbone=dict(swin, _delete_=True))
+"""
+
 CONVOLVING = """
 model['backbone'].update(num_layers=1, stem='conv')
 model['head'].update(num_classes=3)
@@ -195,7 +200,7 @@ def test_the_docs_reproduce_a_padded_bgr_linear_head(capsys):
     follow_the_docs((90, 120), (77, 70))
 
 
-def test_a_model_tied_to_a_size_fails_the_check_until_it_is_fixed():
+def test_a_model_tied_to_a_size_fails_the_check():
     save_model('vit_dicattn_cifar10.py', CLASSIFIER)
     cfg = load_config('cfg.py')
     cfg.model.backbone.type = Branching
@@ -207,15 +212,21 @@ def test_a_model_tied_to_a_size_fails_the_check_until_it_is_fixed():
     assert sorted(Path().iterdir()) == before
     assert Path('model.onnx').read_text() == 'older'
 
-    export(cfg, 'foreign.pth', size=(32, 48))
+
+def test_the_stock_swin_is_told_to_fix_its_size():
+    save_model('segmenter_dicattn_camvid.py', SWIN)
+    with pytest.raises(SystemExit, match='plain numbers.* --size 128x128'):
+        cli('export', 'cfg.py', 'random.pth')
+    cli('export', 'cfg.py', 'random.pth', '--size', '32x48')
     (rgb,) = onnxruntime.InferenceSession('model.onnx').get_inputs()
-    assert rgb.shape == ['batch', 32, 48, 3]
+    assert rgb.shape == [1, 32, 48, 3]
 
 
 def test_the_docs_reproduce_a_classifier():
     save_model('vit_dicattn_cifar10.py', CLASSIFIER + CONVOLVING)
     cli('export', 'cfg.py', 'random.pth', '--size', 32)
-    follow_the_docs((32, 32), (75, 50))
+    session = follow_the_docs((32, 32), (75, 50))['session']
+    assert session.get_inputs()[0].shape == ['batch', 32, 32, 3]
 
 
 def test_slim_weights_are_plain_and_score_as_the_average_did(monkeypatch):

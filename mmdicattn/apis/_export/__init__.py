@@ -46,7 +46,8 @@ def export(
             tensors, class names and palette, and nothing else of the
             checkpoint. Defaults to ``'model.onnx'``.
         size: Fix the graph to this size, or (height, width), as a model such
-            as Swin needs. The batch stays free. Defaults to None, any size.
+            as Swin needs. The batch stays free if the model allows it, and is
+            1 if not. Defaults to None, any size.
 
     Returns:
         The path of the file.
@@ -75,8 +76,8 @@ def export(
             from ._onnx import write_onnx
 
             contract = describe(predictor)
-            write_onnx(predictor, contract, fixed, scratch / out.name)
-            notes = advice(contract, fixed)
+            notes = write_onnx(predictor, contract, fixed, scratch / out.name)
+            notes += advice(contract)
     megabytes = out.stat().st_size / 1e6
     print(f'Wrote {out} ({megabytes:.1f} MB).', *notes, sep='\n')
     return out
@@ -99,8 +100,8 @@ def _check_output(out: Path, checkpoint: Path, size: object) -> None:
 def _check_packages() -> None:
     if torch.__version__ < '2.7':
         raise ValueError(
-            f'The ONNX exporter of torch {torch.__version__} cannot keep sizes '
-            "free. Run: pip install 'torch>=2.7' torchvision"
+            f'The ONNX exporter of torch {torch.__version__} is too old. '
+            "Run: pip install 'torch>=2.7' torchvision"
         )
     if missing := [x for x in _ONNX_PACKAGES if find_spec(x) is None]:
         raise ValueError(

@@ -36,7 +36,13 @@ def usual_size(predictor: Predictor, contract: Contract) -> Size:
     return H, W
 
 
-def shapes_around(size: Size, fixed: bool) -> list[tuple[int, int, int]]:
+def make_cases(predictor: Predictor, size: Size, fixed: bool) -> list[Case]:
+    """The first is one image of the given size."""
+    inputs = [_pictures(*shape) for shape in _shapes(size, fixed)]
+    return [Case(rgb, _host_logits(predictor, rgb)) for rgb in inputs]
+
+
+def _shapes(size: Size, fixed: bool) -> list[tuple[int, int, int]]:
     """Return each check's batch, height and width."""
     H, W = size
     if fixed:
@@ -50,7 +56,7 @@ def shapes_around(size: Size, fixed: bool) -> list[tuple[int, int, int]]:
     ]
 
 
-def pictures(B: int, H: int, W: int) -> Tensor:
+def _pictures(B: int, H: int, W: int) -> Tensor:
     """Blobs with grain. Pure noise would make every token much the same."""
     seeded = torch.Generator().manual_seed(H * W + B)
     blobs = F.interpolate(
@@ -61,7 +67,7 @@ def pictures(B: int, H: int, W: int) -> Tensor:
 
 
 @torch.no_grad()
-def host_logits(predictor: Predictor, rgb: Tensor) -> Tensor:
+def _host_logits(predictor: Predictor, rgb: Tensor) -> Tensor:
     """Run the host's own preprocessor and inference, and not ``Graph``."""
     model, size = predictor.model, tuple(rgb.shape[1:3])
     images = rgb.permute(0, 3, 1, 2)

@@ -86,14 +86,9 @@ def _check_windows(contract: Contract, least: Size | None) -> None:
         )
 
 
-def advice(contract: Contract, fixed: Size | None) -> list[str]:
-    """Say in words how the file is to be used."""
-    sides = '{}, {}'.format(*fixed or ('height', 'width'))
-    per_pixel = f', {sides}' if contract['task'] == 'segmentation' else ''
-    notes = [
-        f'Input: rgb, uint8 (batch, {sides}, 3), not normalised.',
-        f'Output: logits, float32 (batch, classes{per_pixel}).',
-    ]
+def advice(contract: Contract) -> list[str]:
+    """Say in words what the graph leaves to its caller."""
+    notes = []
     for step in contract['preprocess']:
         settings = (f'{k}={v!r}' for k, v in step.items() if k != 'type')
         notes.append(f'First apply {step["type"]}({", ".join(settings)}).')

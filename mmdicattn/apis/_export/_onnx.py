@@ -3,14 +3,14 @@
 import json
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 from onnxscript import ir
-from torch.export import Dim
+from torch.export import Dim, ExportedProgram
 
 from ...layers._solving import fold
 from .._predictor import Predictor
@@ -19,65 +19,72 @@ from ._contract import Contract, Size
 from ._graph import Graph
 
 _OPSET = 18
+_CURE = (
+    " Some models, such as Swin, are tied to one size by their host's code: "
+    'export those with --size {}x{}.'
+)
 
 
 def write_onnx(
     predictor: Predictor, contract: Contract, fixed: Size | None, path: Path
-) -> None:
+) -> list[str]:
+    """Write and check the file, and describe its input and output."""
     usual = fixed or _check.usual_size(predictor, contract)
-    shapes = _check.shapes_around(usual, fixed is not None)
-    cure = (
-        ''
-        if fixed
-        else " Some models, such as Swin, are tied to one size by their host's"
-        ' code: export those with --size {}x{}.'.format(*usual)
-    )
-    with _explained(
-        'PyTorch cannot run the model at every size checked', cure
-    ):
+    cure = '' if fixed else _CURE.format(*usual)
+    with _explained('PyTorch cannot run the model at a size to check', cure):
         # Before folding, so that the constants are checked too.
-        cases = [
-            _check.Case(rgb, _check.host_logits(predictor, rgb))
-            for rgb in (_check.pictures(*shape) for shape in shapes)
-        ]
+        cases = _check.make_cases(predictor, usual, fixed is not None)
     fold(predictor.model)
     print('Tracing the model...', flush=True)
     with _explained('The model cannot be exported', cure), _quiet():
-        program = _trace(Graph(predictor), usual, fixed is not None)
-    _label(program.model, contract, cases[0].logits.shape[1], fixed)
+        traced = _trace(Graph(predictor).eval(), usual, fixed is not None)
+        program = torch.onnx.export(
+            traced,
+            output_names=['logits'],
+            opset_version=_OPSET,
+            dynamo=True,
+            optimize=True,
+            verbose=False,
+        )
+    assert program is not None
+    batch = 'batch' if traced.range_constraints else 1
+    sides = fixed or ('height', 'width')
+    per_pixel = sides if contract['task'] == 'segmentation' else ()
+    shapes = (batch, *sides, 3), (batch, cases[0].logits.shape[1], *per_pixel)
+    _label(program.model, contract, shapes)
     program.save(path)
     with _explained('The graph fails its check', cure):
-        _check.check(path, cases)
+        _check.check(path, cases[:1] if batch == 1 else cases)
+    takes, gives = (', '.join(map(str, shape)) for shape in shapes)
+    return [
+        f'Input: rgb, uint8 ({takes}), not normalised.',
+        f'Output: logits, float32 ({gives}).',
+    ]
 
 
-def _trace(graph: Graph, size: Size, fixed: bool) -> Any:
-    H, W = size
-    if not fixed:
-        # Odd and unequal, so that a host's shortcuts are not what is traced.
-        H, W = (H + 64) | 1, (W + 98) | 1
-    example = (torch.zeros(2, H, W, 3, dtype=torch.uint8),)
-    free = dict.fromkeys([0] if fixed else [0, 1, 2], Dim.DYNAMIC)
-    with torch.no_grad():
-        traced = torch.export.export(
-            graph.eval(), example, dynamic_shapes=(free,), strict=False
+@torch.no_grad()
+def _trace(graph: Graph, size: Size, fixed: bool) -> ExportedProgram:
+    def trace(B: int, H: int, W: int, free: dict[int, Any]) -> ExportedProgram:
+        example = (torch.zeros(B, H, W, 3, dtype=torch.uint8),)
+        return torch.export.export(
+            graph, example, dynamic_shapes=(free,), strict=False
         )
-    return torch.onnx.export(
-        traced,
-        output_names=['logits'],
-        opset_version=_OPSET,
-        dynamo=True,
-        optimize=True,
-        verbose=False,
-    )
+
+    # With free sides, Swin would take minutes to fail for the same reason.
+    H, W = size
+    traced = trace(2, H, W, {0: Dim.AUTO})
+    if fixed:
+        return traced if traced.range_constraints else trace(1, H, W, {})
+    if not traced.range_constraints:
+        raise ValueError('its code turns sizes into plain numbers')
+    # Odd and unequal, so that a host's shortcuts are not what is traced.
+    free = dict.fromkeys(range(3), Dim.DYNAMIC)
+    return trace(2, (H + 64) | 1, (W + 98) | 1, free)
 
 
-def _label(
-    model: ir.Model, contract: Contract, classes: int, fixed: Size | None
-) -> None:
-    graph, sides = model.graph, fixed or ('height', 'width')
-    graph.inputs[0].shape = ir.Shape(['batch', *sides, 3])
-    per_pixel = sides if contract['task'] == 'segmentation' else ()
-    graph.outputs[0].shape = ir.Shape(['batch', classes, *per_pixel])
+def _label(model: ir.Model, contract: Contract, shapes: Sequence[Any]) -> None:
+    graph = model.graph
+    graph.inputs[0].shape, graph.outputs[0].shape = map(ir.Shape, shapes)
     # The exporter notes each node's source, with the paths of this computer.
     for part in (graph, *graph.all_nodes()):
         part.metadata_props.clear()
