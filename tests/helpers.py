@@ -5,6 +5,7 @@ import os
 import pickle
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -127,7 +128,9 @@ def free_port():
 
 
 def start(*args, cwd=None, **env):
-    env = {**os.environ, 'PORT': free_port(), **env}
+    # Or the scripts would run in .venv, whichever stack is being tested.
+    path = f'{Path(sys.executable).parent}:{os.environ["PATH"]}'
+    env = {**os.environ, 'PATH': path, 'PORT': free_port(), **env}
     return subprocess.Popen(
         [str(arg) for arg in args],
         cwd=cwd,

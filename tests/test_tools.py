@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -106,8 +107,10 @@ def test_the_slurm_launcher_trains_a_classifier(project, tmp_path):
     (tmp_path / 'srun').chmod(0o755)
     # This PATH also shows that the tools need no activated environment.
     python = Path(sys.executable).resolve().parent
+    tools = shutil.copytree(TOOLS, tmp_path / 'clone/tools')
+    (tmp_path / 'clone/.venv').symlink_to(sys.prefix)
     output = run(
-        *[TOOLS / 'slurm_train.sh', 'main', 'job', 'cls.py'],
+        *[tools / 'slurm_train.sh', 'main', 'job', 'cls.py'],
         *['--work-dir', tmp_path],
         GPUS=2,
         MASTER_ADDR='127.0.0.1',

@@ -6,12 +6,12 @@ the hosts' classes in our scope. This can go when mmengine takes plugins.
 """
 
 from collections.abc import Callable
-from importlib import metadata
 
 from mmengine.config import Config
 from mmengine.config.utils import MODULE2PACKAGE
 
 from .._shipped import find_shipped
+from ._fork import is_forked
 from ._wrap import wrap
 
 
@@ -27,5 +27,5 @@ def _get_cfg_path(
 def patch() -> None:
     wrap(Config, '_get_cfg_path', _get_cfg_path)
     # The fork's mmengine still looks for mmseg under its former name.
-    if any(metadata.distributions(name='onedl-mmsegmentation')):
+    if is_forked('mmsegmentation'):
         MODULE2PACKAGE['mmseg'] = 'onedl-mmsegmentation'

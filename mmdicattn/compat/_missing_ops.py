@@ -1,7 +1,8 @@
 """Let ``mmcv.ops`` be imported where mmcv has no compiled operators.
 
-mmseg imports two operators that Segmenter never calls, and so fails on
-mmcv-lite. This can go when mmseg imports them lazily.
+mmseg and mmdet import operators that Segmenter and DETR never call, and so
+fail on mmcv-lite. This can go when both import them lazily, as the fork's
+mmseg does.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,14 +13,15 @@ from typing import Any, NoReturn
 
 from mmcv.utils import ext_loader
 
+from ._fork import is_forked
 from ._wrap import wrap
 
 
 def _refuse(operator: str, *args: Any, **kwargs: Any) -> NoReturn:
     raise RuntimeError(
         f'{operator} is a compiled mmcv operator, and the installed mmcv '
-        'has none. Replace mmcv-lite with a compiled mmcv 2.1, or choose a '
-        'component that does not call it.'
+        'has none. Replace it with a compiled mmcv (2.1, unless it is the '
+        'onedl fork), or choose a component that does not call it.'
     )
 
 
@@ -32,4 +34,5 @@ def _load_ext(
 
 
 def patch() -> None:
-    wrap(ext_loader, 'load_ext', _load_ext)
+    if not is_forked('mmsegmentation') or find_spec('mmdet'):
+        wrap(ext_loader, 'load_ext', _load_ext)

@@ -136,6 +136,17 @@ def test_nor_can_a_downloaded_one(tmp_path, monkeypatch):
         assert load('http://localhost/bad.pth') is None
 
 
+@pytest.mark.parametrize('mmdet', [True, False], ids=['mmdet', 'no_mmdet'])
+def test_the_fork_needs_stand_in_operators_for_mmdet_alone(monkeypatch, mmdet):
+    plain = ext_loader.load_ext.__wrapped__
+    monkeypatch.setattr(ext_loader, 'load_ext', plain)
+    monkeypatch.setattr(compat._missing_ops, 'is_forked', lambda _: True)
+    if not mmdet:
+        monkeypatch.setitem(sys.modules, 'mmdet', None)
+    compat._missing_ops.patch()
+    assert (ext_loader.load_ext is not plain) == mmdet
+
+
 def test_only_a_host_that_rereads_on_resuming_is_patched():
     on_the_fork = any(metadata.distributions(name='onedl-mmengine'))
     assert hasattr(IterBasedTrainLoop.run, '__wrapped__') != on_the_fork
