@@ -191,6 +191,7 @@ def test_the_docs_reproduce_sliding_windows(converted):
             scope['run'](wrong)
 
 
+@pytest.mark.skipif(torch.__version__ < '2.8', reason='it drops the padding')
 def test_the_docs_reproduce_a_padded_bgr_linear_head(capsys):
     save_model('segmenter_dicattn_camvid.py', LINEAR)
     assert export('cfg.py', 'random.pth') == Path('model.onnx')

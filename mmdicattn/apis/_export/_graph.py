@@ -46,8 +46,8 @@ class Graph(nn.Module):
         host = self.model.data_preprocessor
         padding, (H, W) = padding_of(self.model), x.shape[2:]
         if least := padding.get('size'):
-            below = torch.sym_max(least[0] - H, 0)
-            right = torch.sym_max(least[1] - W, 0)
+            below = torch.sym_max(H, least[0]) - H
+            right = torch.sym_max(W, least[1]) - W
             x = F.pad(x, (0, right, 0, below), value=host.pad_val)
         elif step := padding.get('size_divisor'):
             x = pad_to_multiple(x, step, host.pad_val)

@@ -86,8 +86,9 @@ def _label(model: ir.Model, contract: Contract, shapes: Sequence[Any]) -> None:
     graph = model.graph
     graph.inputs[0].shape, graph.outputs[0].shape = map(ir.Shape, shapes)
     # The exporter notes each node's source, with the paths of this computer.
-    for part in (graph, *graph.all_nodes()):
-        part.metadata_props.clear()
+    graph.metadata_props.clear()
+    for node in graph.all_nodes():
+        node.metadata_props.clear()
     for key, value in contract.items():
         model.metadata_props[key] = json.dumps(value, default=str)
 
