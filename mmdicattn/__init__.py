@@ -6,6 +6,8 @@ from . import compat
 compat.apply()
 
 from . import peers  # noqa: E402
+from .apis._convert import convert  # noqa: E402
+from .apis._export import export  # noqa: E402
 from .layers import (  # noqa: E402
     DicAttn,
     DicAttn2d,
@@ -23,6 +25,8 @@ __all__ = [
     'MMCVDicAttn',
     'SelfAttention',
     '__version__',
+    'convert',
+    'export',
     'peers',
     'replace_attention',
 ]

@@ -12,6 +12,8 @@ from mmengine.registry import MODELS, init_default_scope
 SHIPPED = sorted(path.stem for path in CONFIGS.glob('[!_]*.py'))
 TWINS = [name for name in SHIPPED if re.search('_sa_|_none_|-local_', name)]
 
+# DINOv2-S less its positions: stem, class token, norm, and 12 blocks.
+CONVERTED = 384 * (589 + 3) + 12 * (384 * 778 + 1 + 1_181_568 + 6 * 384)
 # Derived by arithmetic. Dic-Attn adds one scale a block to K(C + K + 1).
 PARAMETERS = {
     'segmenter_sa_ade20k': 6_713_196,
@@ -27,6 +29,8 @@ PARAMETERS = {
     'vit_sa_cifar100': 22_131_722 + 46_170,
     'vit_dicattn_cifar10': 18_450_954 + 7,
     'vit_dicattn_cifar100': 18_450_954 + 7 + 46_170,
+    'segmenter-converted_dicattn_ade20k': CONVERTED + 384 * 1025 + 385 * 150,
+    'segmenter-converted_dicattn_camvid': CONVERTED + 384 * 257 + 385 * 11,
     'segmenter_none_camvid': 193_643,
     'segmenter_sa_camvid': 193_643 + 4 * (4 * 96 * 97 + 192),
     'segmenter_dicattn_camvid': 193_643 + 4 * (96 * 193 + 1 + 192),

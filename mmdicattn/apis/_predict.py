@@ -7,17 +7,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 from mmengine.config import Config
 from PIL import Image
 from rich.console import Console
 from rich.progress import track
 
-from ._config import is_segmenter
+from ._config import is_detector, is_segmenter
+from ._images import find_images, read_image
 from ._predictor import Predictor
-
-_SUFFIXES = ('.bmp', '.jpeg', '.jpg', '.png', '.tif', '.tiff', '.webp')
 
 Results = Iterator[tuple[Path, np.ndarray, Any]]
 
@@ -25,6 +23,11 @@ Results = Iterator[tuple[Path, np.ndarray, Any]]
 def predict(
     cfg: Config, checkpoint: str, source: Path, out: Path, device: str | None
 ) -> None:
+    if is_detector(cfg):
+        raise ValueError(
+            "predict serves segmenters and classifiers. Use mmdet's "
+            'inference_detector for a detector.'
+        )
     root, names = _find_images(source, out)
     predictor = Predictor(cfg, checkpoint, device)
     unreadable: list[Path] = []
@@ -32,7 +35,7 @@ def predict(
     def results() -> Results:
         bar = Console(stderr=True)
         for name in track(names, 'Predicting', console=bar):
-            if (image := _read(root / name)) is None:
+            if (image := read_image(root / name)) is None:
                 unreadable.append(root / name)
             else:
                 yield name, image, predictor(image)
@@ -50,9 +53,6 @@ def predict(
 
 
 def _find_images(source: Path, out: Path) -> tuple[Path, list[Path]]:
-    """Return a folder, and the images' paths relative to it."""
-    if not source.exists():
-        raise FileNotFoundError(f'There is no image or folder {source}.')
     written = [(out / part).resolve() for part in ('labels', 'overlays')]
 
     def is_output(path: Path) -> bool:
@@ -63,28 +63,7 @@ def _find_images(source: Path, out: Path) -> tuple[Path, list[Path]]:
             f'Writing to {out} could overwrite files in {source}. Choose '
             'another --out-dir.'
         )
-    if source.is_file():
-        return source.parent, [Path(source.name)]
-    names = [
-        name
-        for name in sorted(p.relative_to(source) for p in source.rglob('*'))
-        if name.suffix.lower() in _SUFFIXES
-        and not any(part.startswith('.') for part in name.parts)
-        and not is_output(source / name)
-    ]
-    if not names:
-        raise FileNotFoundError(
-            f'{source} holds no image ({", ".join(_SUFFIXES)}).'
-        )
-    return source, names
-
-
-def _read(path: Path) -> np.ndarray | None:
-    """Decode as the hosts' LoadImageFromFile does."""
-    try:
-        return cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR)
-    except (OSError, cv2.error):
-        return None
+    return find_images(source, skip=is_output)
 
 
 def _png_names(names: list[Path]) -> dict[Path, Path]:

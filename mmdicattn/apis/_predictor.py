@@ -1,41 +1,22 @@
 """A trained model of either host, ready to be called on images."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from mmengine.config import Config
-from mmengine.dataset import Compose, pseudo_collate
+from mmengine.dataset import pseudo_collate
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import DATASETS, MODELS, init_default_scope
 from mmengine.structures import PixelData
 
 from ._checkpoint import load_weights
 from ._device import choose_device
+from ._pipelines import dataset_of, image_pipeline
 
 _MAX_LOGITS = 2**28  # 1 GiB
-
-
-def type_name(cfg: Mapping[str, Any]) -> str:
-    """The class that a config builds, without its scope."""
-    kind = cfg['type']
-    return getattr(kind, '__name__', kind).rpartition('.')[2]
-
-
-def _test_dataset(cfg: Config) -> Any:
-    loader = cfg.get('test_dataloader') or cfg.get('val_dataloader') or {}
-    dataset = loader.get('dataset')
-    while dataset and 'pipeline' not in dataset:  # It wraps others.
-        dataset = dataset.get('dataset') or dataset.get('datasets', [None])[0]
-    if not dataset:
-        raise ValueError(
-            'The config has no test_dataloader.dataset.pipeline, which tells '
-            'how to prepare an image.'
-        )
-    return dataset
 
 
 class Predictor:
@@ -44,7 +25,7 @@ class Predictor:
     def __init__(
         self, cfg: Config, checkpoint: str, device: str | None = None
     ) -> None:
-        self.dataset = dataset = _test_dataset(cfg)
+        self.dataset = dataset = dataset_of(cfg, 'test', 'val')
         init_default_scope(cfg.default_scope)
         model_cfg = cfg.model.copy()
         if 'data_preprocessor' in cfg:
@@ -58,9 +39,7 @@ class Predictor:
             **DATASETS.get(dataset.type).METAINFO,
             **dataset.get('metainfo', {}),
         }
-        self._pipeline = Compose(
-            [x for x in dataset.pipeline if 'Load' not in type_name(x)]
-        )
+        self._pipeline = image_pipeline(dataset)
 
     @torch.no_grad()
     def __call__(self, image: np.ndarray) -> Any:

@@ -8,7 +8,7 @@ from mmengine.config import DictAction
 
 from .. import __version__
 from ..apis import _errors
-from . import _benchmark, _demo, _export, _predict, _runs
+from . import _benchmark, _convert, _demo, _export, _predict, _runs
 
 __all__ = ['main']
 
@@ -19,6 +19,11 @@ _COMMANDS = {
         'segment or classify images',
         _predict.arguments,
         _predict.run,
+    ),
+    'convert': (
+        'start from a pretrained ViT',
+        _convert.arguments,
+        _convert.run,
     ),
     'export': ('write ONNX or slim weights', _export.arguments, _export.run),
     'benchmark': (

@@ -2,6 +2,7 @@
 
 from ._code_error import CodeErrorHook
 from ._dictionary_fit import DictionaryFitHook
+from ._distill import DistillHook
 from ._incoherence import IncoherenceHook
 from ._mean_pixel_accuracy import MeanPixelAccuracyHook
 from ._resume_schedule import ResumeScheduleHook
@@ -9,6 +10,7 @@ from ._resume_schedule import ResumeScheduleHook
 __all__ = [
     'CodeErrorHook',
     'DictionaryFitHook',
+    'DistillHook',
     'IncoherenceHook',
     'MeanPixelAccuracyHook',
     'ResumeScheduleHook',

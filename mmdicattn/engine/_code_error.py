@@ -61,7 +61,7 @@ class CodeErrorHook(Hook):
         if max(errors) > self.tolerance:
             runner.logger.warning(
                 f'Codes are up to {max(errors):.1%} from the exact ones, '
-                f'above {self.tolerance:.1%}. Raise `steps` in attn_cfg, or '
+                f"above {self.tolerance:.1%}. Raise the layer's `steps`, or "
                 'add mmdicattn.IncoherenceHook.'
             )
 

@@ -9,7 +9,7 @@ import torch
 from mmengine.config import Config
 
 from ...layers._checks import check_counts
-from .._config import load_config
+from .._config import is_detector, load_config
 from .._files import staged
 from .._predictor import Predictor
 from ._contract import advice, describe
@@ -66,6 +66,8 @@ def export(
     _check_output(out, Path(checkpoint), size)
     fixed = None if size is None else _sides(size)
     cfg = config if isinstance(config, Config) else load_config(str(config))
+    if is_detector(cfg):
+        raise ValueError('export serves segmenters and classifiers only.')
     with staged(out.parent) as scratch:
         predictor = Predictor(cfg, checkpoint, 'cpu')
         _check_finite(predictor, checkpoint)

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from .._predictor import Predictor, type_name
+from .._pipelines import type_name
+from .._predictor import Predictor
 
 Contract = dict[str, Any]
 Size = tuple[int, int]

@@ -5,7 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...models._stems import pad_to_multiple
-from .._predictor import Predictor, type_name
+from .._pipelines import type_name
+from .._predictor import Predictor
 from ._contract import is_segmentor, padding_of
 
 

@@ -1,0 +1,51 @@
+# Shared by the recipes for `mmdicattn convert SOURCE --config RECIPE`. It puts
+# the source's backbone and normalisation in place of these, DINOv2-S's.
+_base_ = ['./runtime_seg.py']
+
+model = dict(
+    type='mmdicattn.EncoderDecoder',
+    data_preprocessor=dict(
+        type='SegDataPreProcessor',
+        mean=[123.675, 116.28, 103.53],
+        std=[58.395, 57.12, 57.375],
+        bgr_to_rgb=True,
+    ),
+    backbone=dict(
+        type='mmdicattn.DicAttnViT',
+        patch_size=14,
+        embed_dims=384,
+        num_layers=12,
+        attn_cfg=dict(type='mmdicattn.DicAttn', coder='ridge', local=True),
+        patch_bias=True,
+        layer_scale_init_value=1.0,
+        final_norm=True,
+        norm_cfg=dict(type='LN', eps=1e-6),
+    ),
+    decode_head=dict(
+        type='mmdicattn.FCNHead',
+        in_channels=384,
+        channels=384,
+        num_convs=0,
+        concat_input=False,
+        dropout_ratio=0.0,
+        loss_decode=dict(type='CrossEntropyLoss', avg_non_ignore=True),
+    ),
+)
+
+default_hooks = dict(distill=dict(type='mmdicattn.DistillHook', weight=4.0))
+
+# Inherited weights move slowly. So does the dictionary: it multiplies atom
+# weights that the fit leaves large.
+optim_wrapper = dict(
+    optimizer=dict(lr=1e-4),
+    paramwise_cfg=dict(
+        custom_keys=dict(
+            decode_head=dict(lr_mult=20.0),
+            transform=dict(lr_mult=10.0),
+            local_conv=dict(lr_mult=20.0),
+            atom_weights=dict(lr_mult=20.0, decay_mult=0.0),
+            log_scale=dict(lr_mult=20.0, decay_mult=0.0),
+            register_tokens=dict(decay_mult=0.0),
+        )
+    ),
+)
