@@ -37,10 +37,10 @@ default_hooks = dict(distill=dict(type='mmdicattn.DistillHook', weight=4.0))
 # Inherited weights move slowly. So does the dictionary: it multiplies atom
 # weights that the fit leaves large.
 optim_wrapper = dict(
-    optimizer=dict(lr=1e-4),
+    optimizer=dict(lr=2.5e-5),
     paramwise_cfg=dict(
         custom_keys=dict(
-            decode_head=dict(lr_mult=20.0),
+            decode_head=dict(lr_mult=80.0),
             transform=dict(lr_mult=10.0),
             local_conv=dict(lr_mult=20.0),
             atom_weights=dict(lr_mult=20.0, decay_mult=0.0),

@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Mapping
+from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,7 @@ def is_detector(cfg: Config) -> bool:
 
 
 def _read(name: str) -> Config:
+    name = expanduser(name)
     shipped = str(name).removeprefix('mmdicattn::')
     path = name if Path(name).is_file() else find_shipped(shipped)
     try:

@@ -1,10 +1,13 @@
 """A config's pipelines, for images that are already in memory."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from mmengine.config import Config
 from mmengine.dataset import Compose
+
+_SKIPPED = re.compile('Load|Mosaic')
 
 
 def type_name(cfg: Mapping[str, Any]) -> str:
@@ -28,4 +31,13 @@ def dataset_of(cfg: Config, *splits: str) -> Any:
 
 
 def image_pipeline(dataset: Any) -> Compose:
-    return Compose([x for x in dataset.pipeline if 'Load' not in type_name(x)])
+    """Leave out the steps that read files, and those that mix several."""
+    steps = dataset.pipeline
+    return Compose([x for x in steps if not _SKIPPED.search(type_name(x))])
+
+
+def hands_over_rgb(dataset: Any) -> bool:
+    """Whether the dataset's pipeline gives the model RGB, and not BGR."""
+    # Files are decoded as BGR, but CIFAR is stored as RGB arrays.
+    steps = map(type_name, dataset.pipeline)
+    return 'FileToRGB' in steps or type_name(dataset).startswith('CIFAR')

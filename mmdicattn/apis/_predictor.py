@@ -35,8 +35,11 @@ class Predictor:
         self.model.to(choose_device(device)).eval()
 
         # A bare state dict holds no class names; the dataset then has them.
+        with DATASETS.switch_scope_and_registry(None) as datasets:
+            kind = dataset.type
+            kind = datasets.get(kind) if isinstance(kind, str) else kind
         self.metainfo: dict[str, Any] = meta.get('dataset_meta') or {
-            **DATASETS.get(dataset.type).METAINFO,
+            **getattr(kind, 'METAINFO', {}),
             **dataset.get('metainfo', {}),
         }
         self._pipeline = image_pipeline(dataset)

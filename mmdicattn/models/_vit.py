@@ -168,6 +168,14 @@ class DicAttnViT(BaseModule):
         x = x + resize_positions(self.pos_embed, self._grid, grid)
         return self.drop_after_pos(_prepend(self.register_tokens, x)), grid
 
+    def get_layer_depth(self, name: str, prefix: str = '') -> tuple[int, int]:
+        """Serve mmpretrain's layer-wise decay: a weight's depth, of all."""
+        count = len(self.layers) + 2
+        part, *rest = name.removeprefix(prefix).split('.')
+        if not name.startswith(prefix) or part == 'ln1':
+            return count - 1, count
+        return int(rest[0]) + 1 if part == 'layers' else 0, count
+
     def train(self, mode: bool = True) -> 'DicAttnViT':
         super().train(mode)
         for module in self._frozen_modules():

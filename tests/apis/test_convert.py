@@ -17,14 +17,19 @@ from helpers import (
     weights,
     write_config,
 )
-from mmengine import MODELS, Config, init_default_scope
+from mmengine import DATASETS, MODELS, Config, init_default_scope
+from mmengine.dataset import pseudo_collate
+from mmengine.optim import build_optim_wrapper
 from PIL import Image
 from sources import MEAN, classifier, save_dinov2, save_openmmlab, save_timm
 
 import mmdicattn
 from mmdicattn import DicAttn, SelfAttention
+from mmdicattn.apis._convert._crops import draw_crops
 
-pytestmark = pytest.mark.filterwarnings('ignore:The fit has only')
+pytestmark = pytest.mark.filterwarnings(
+    'ignore:The fit has only', "ignore:The config's learning rate"
+)
 
 IMAGES = 'data/ade/ADEChallengeData2016/images/training'
 QUICK = dict(config='seg.py', steps=3, crops=16)
@@ -172,8 +177,11 @@ def test_from_the_source_to_an_exported_segmenter(source, tmp_path, capsys):
     assert 'layer scale' in said and 'Left out: embeddings.mask_token' in said
     assert 'the attention of blocks 0, 2' in said
 
-    cli('train', out / 'config.py', *SHORT)
-    assert all(row['loss_distill'] > 0 for row in logged(out / 'train')[:4])
+    cli('train', out / 'config.py', *SHORT, 'optim_wrapper.optimizer.lr=1e-4')
+    # Unrelated features would give about 4.
+    assert all(
+        0 < row['loss_distill'] < 0.4 for row in logged(out / 'train')[:4]
+    )
     checkpoint = out / 'train' / 'iter_4.pth'
     own = started(out / 'config.py').state_dict()
     assert weights(checkpoint).keys() == own.keys()
@@ -253,8 +261,8 @@ def test_a_crop_of_part_patches_is_noted(convert):
 def test_unreadable_images_are_named_and_skipped(convert, tmp_path):
     folder = shutil.copytree(IMAGES, tmp_path / 'images')
     (folder / 'cut.JPG').write_bytes(b'\xff\xd8')
-    Image.new('L', (5, 9)).save(folder / 'grey.png')
-    with pytest.warns(UserWarning, match=r'unreadable images: \S+cut.JPG$'):
+    Image.effect_noise((5, 9), 50).save(folder / 'grey.png')
+    with pytest.warns(UserWarning, match=r'not readable images: \S+cut.JPG$'):
         assert convert(images=folder).is_file()
 
 
@@ -309,3 +317,106 @@ def test_an_interrupted_conversion_leaves_no_file(
     with pytest.raises(KeyboardInterrupt):
         convert()
     assert not any(tmp_path.iterdir())
+
+
+def test_a_conversion_that_finishes_second_spares_both(
+    convert, tmp_path, monkeypatch
+):
+    def finish_first(cfg):
+        (tmp_path / 'out').mkdir()
+        (tmp_path / 'out/weights.pth').write_text('first')
+
+    monkeypatch.setattr(
+        'mmdicattn.apis._convert._recipe.check_learning_rate', finish_first
+    )
+    with pytest.raises(ValueError, match='Something else has written'):
+        convert()
+    assert (tmp_path / 'out/weights.pth').read_text() == 'first'
+    assert len([*tmp_path.glob('out/spared-*/*')]) == 4
+
+
+def test_dropout_harms_the_result_no_more_than_the_source(convert):
+    cfg = Config.fromfile('seg.py')
+    cfg.model.backbone.update(drop_rate=0.1, out_indices=[0, 1])
+    images, noise = torch.randn(16, 3, 32, 32), []
+    for out, keep in ('source', 'all'), ('converted', []):
+        backbone = started(convert(config=cfg, out=out, keep=keep)).backbone
+        clean, dropped = backbone(images)[0], backbone.train()(images)[0]
+        noise.append((dropped - clean).norm() / clean.norm())
+    assert noise[1] < 1.5 * noise[0]
+
+
+@pytest.mark.parametrize('config', ['seg.py', 'cls.py'])
+def test_red_reaches_the_model_as_red(convert, config, tmp_path, monkeypatch):
+    seen = []
+
+    def spy(paths, cfg, *args):
+        seen.append(draw_crops(paths, cfg, *args))
+        return seen[0]
+
+    monkeypatch.setattr('mmdicattn.apis._convert.draw_crops', spy)
+    Image.new('RGB', (32, 32), (250, 0, 0)).save(tmp_path / 'red.png')
+    written = convert(images=tmp_path / 'red.png', config=config)
+    assert seen[0].fit.mean((0, 2, 3)).argmax() == 0
+    assert (
+        'Errors are on the same images'
+        in (written.parent / 'report.txt').read_text()
+    )
+
+    cfg, model = Config.fromfile(written), started(written)
+    dataset = DATASETS.build(cfg.test_dataloader.dataset)
+    sample = dataset[0]
+    inputs = model.data_preprocessor(pseudo_collate([sample]))['inputs'][0]
+    truth = sample['data_samples']
+    if config == 'cls.py':
+        is_red = torch.full(inputs.shape[1:], truth.gt_label.item() == 0)
+    else:
+        is_red = truth.gt_sem_seg.data[0] == 0
+    assert inputs[:, is_red].mean(1).argmax() == 0
+
+
+def test_a_classifier_is_fitted_at_the_size_of_its_crops(convert):
+    cfg = Config.fromfile('cls.py')
+    cfg.model.backbone = dict(type='ResNet', depth=18, out_indices=(3,))
+    cfg.train_dataloader.dataset.pipeline.insert(
+        0, dict(type='RandomResizedCrop', scale=24)
+    )
+    cfg.optim_wrapper.update(
+        constructor='LearningRateDecayOptimWrapperConstructor',
+        paramwise_cfg=dict(layer_decay_rate=0.5),
+    )
+    written = convert(config=cfg)
+    model = started(written)
+    assert model.backbone.pos_grid.tolist() == [3, 3]
+    wrapper = build_optim_wrapper(
+        model, Config.fromfile(written).optim_wrapper
+    )
+    rates = {
+        weight: group['lr'] / 2e-2
+        for group in wrapper.optimizer.param_groups
+        for weight in group['params']
+    }
+    ours = model.backbone
+    ladder = ours.pos_embed, ours.layers[1].attn.transform, ours.ln1.weight
+    assert [rates[weight] for weight in ladder] == [1 / 16, 1 / 4, 1]
+
+
+def test_label_masks_are_not_fitted_on(convert, tmp_path):
+    folder = shutil.copytree(IMAGES, tmp_path / 'images')
+    Image.new('L', (32, 32), 3).save(folder / 'mask.png')
+    with pytest.warns(UserWarning, match=r'label masks: \S+mask.png$'):
+        report = convert(images=folder).parent / 'report.txt'
+    assert 'Fitted on 16 crops of 7 images' in report.read_text()
+
+
+def test_a_from_scratch_learning_rate_is_noted(convert):
+    with pytest.warns(UserWarning, match='learning rate of 0.01 is likely'):
+        convert(keep='all')
+
+
+def test_weights_without_class_names_take_the_datasets(project, tmp_path):
+    torch.save(weights('seg.pth'), tmp_path / 'bare.pth')
+    slim = mmdicattn.export(
+        'seg.py', tmp_path / 'bare.pth', tmp_path / 's.pth'
+    )
+    assert torch.load(slim)['meta']['dataset_meta']['classes'][0] == 'wall'

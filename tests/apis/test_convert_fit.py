@@ -49,7 +49,8 @@ def test_the_start_finds_a_linear_update_of_any_size(size, num_atoms):
     update = size * (varying + 3 * torch.randn(12))
     start_layer(fitted, x[:30], update[:30], (5, 5))
     ours = attention_update(fitted, x[30:], (5, 5))
-    assert_near('update', centred(ours), centred(update[30:]), 0.15)
+    # No offset either: dropout would turn one into noise.
+    assert_near('update', ours, centred(update[30:]), 0.15)
 
 
 @torch.no_grad()

@@ -103,7 +103,7 @@ def test_the_code_error_is_logged_and_watched(train, capsys, steps, warns):
     train('seg', **{'model.backbone.attn_cfg.steps': steps})
     log = capsys.readouterr().out
     assert re.search(r'by Dic-Attn layer: [\d.]+%, [\d.]+%\n', log)
-    assert ('Raise `steps`' in log) == warns
+    assert ("Raise the layer's `steps`" in log) == warns
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from mmengine.registry import DefaultScope
 
 from ...layers._checks import check_counts
 from ...models._block import build_mixer
-from .._config import load_config
+from .._config import is_segmenter, load_config
 from .._device import choose_device
 from .._files import staged
 from .._images import find_images
@@ -78,7 +78,7 @@ def convert(
     paths = [] if keep == 'all' else _image_paths(images)
     layer_cfg = _recipe.layer_config(cfg, layer_args or {})
 
-    with staged(folder) as scratch, _seeded(cfg):
+    with staged(folder, overwrite=False) as scratch, _seeded(cfg):
         trusted = None if source_config is None else _as_config(source_config)
         original = read_source(str(source), trusted)
         found = original.resized(_recipe.training_size(cfg, original))
@@ -88,6 +88,7 @@ def convert(
         layer = build_mixer(layer_cfg, found.backbone['embed_dims'])
 
         _recipe.adopt(cfg, found)
+        _recipe.check_learning_rate(cfg)
         model = build_model(cfg)
         heads = fitting_heads(model, found.others)
         state, teacher, table = found.state, None, []
@@ -117,6 +118,8 @@ def convert(
         parts += sorted({key.split('.')[0] for key in heads})
         left_out = found.others.keys() - heads.keys()
         lines = _report.summary(parts, left_out, layer, kept, depth)
+        if not is_segmenter(cfg):
+            lines.append('The head reads pooled patches, not a class token.')
         report = '\n'.join([f'Source: {source}', *lines, *table]) + '\n'
         (scratch / _outputs.REPORT).write_text(report, 'utf-8')
     print(report, end='')

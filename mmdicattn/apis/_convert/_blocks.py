@@ -85,7 +85,11 @@ def convert_blocks(
             so_far.append(error)
             bar.update(task, completed=(index + 1) * (steps + 1))
             bar.console.print(f'Block {index}: {error:.1%} error so far')
-    return backbone, keep, error_table(keep, alone, so_far)
+    return (
+        backbone,
+        keep,
+        [crops.description, *error_table(keep, alone, so_far)],
+    )
 
 
 def _finite(errors: Iterator[float]) -> Iterator[Any]:

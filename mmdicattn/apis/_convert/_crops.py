@@ -4,7 +4,7 @@ import itertools
 import math
 import random
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,10 +13,11 @@ import torch
 import torch.nn.functional as F
 from mmengine.config import Config
 from mmengine.dataset import pseudo_collate
+from PIL import Image
 from torch import Tensor
 
 from .._images import read_image
-from .._pipelines import dataset_of, image_pipeline
+from .._pipelines import dataset_of, hands_over_rgb, image_pipeline
 
 _FEW_IMAGES = 32
 
@@ -26,16 +27,28 @@ class Crops(NamedTuple):
 
     fit: Tensor
     held_out: Tensor
+    description: str
+
+
+def pipeline_size(cfg: Config) -> tuple[int, int]:
+    """The size that the training pipeline gives a made-up image."""
+    dataset = dataset_of(cfg, 'train')
+    size = cfg.model.backbone.get('img_size') or 512
+    size = size if isinstance(size, Sequence) else (size, size)
+    image = _with_blank_labels(np.zeros((*size, 3), np.uint8))
+    return image_pipeline(dataset)(image)['inputs'].shape[-2:]
 
 
 def draw_crops(
     paths: list[Path], cfg: Config, preprocessor: Any, count: int
 ) -> Crops:
     """Hold out an eighth of the images, and crop both parts."""
-    pipeline = image_pipeline(dataset_of(cfg, 'train'))
-    size = cfg.model.backbone.img_size
+    dataset = dataset_of(cfg, 'train')
+    pipeline, size = image_pipeline(dataset), cfg.model.backbone.img_size
 
     def crop(image: np.ndarray) -> Tensor:
+        if hands_over_rgb(dataset):
+            image = image[..., ::-1].copy()
         batch = pseudo_collate([pipeline(_with_blank_labels(image))])
         inputs = preprocessor(batch, False)['inputs'][0]
         return _window(inputs.cpu(), size)
@@ -49,21 +62,34 @@ def draw_crops(
     return Crops(
         draw(paths[spare:], count),
         draw(paths[:spare] or paths, math.ceil(count / 12)),
+        f'Fitted on {count} crops of {min(len(paths) - spare, count)} images. '
+        f'Errors are on {"other" if spare else "the same"} images.',
     )
 
 
 def _readable(paths: list[Path], count: int) -> list[Path]:
     """Pick at random no more images than are needed."""
-    good, bad = [], []
+    good: list[Path] = []
+    bad: list[Path] = []
+    masks: list[Path] = []
     for path in random.sample(paths, len(paths)):
-        (bad if read_image(path) is None else good).append(path)
+        image = read_image(path)
+        kind = (
+            bad if image is None else masks if _is_mask(path, image) else good
+        )
+        kind.append(path)
         if len(good) >= max(count * 8 / 7, _FEW_IMAGES):
             break
-    listed = ', '.join(map(str, sorted(bad)[:5])) + ', ...' * (len(bad) > 5)
-    if not good:
-        raise ValueError(f'These files are not readable images: {listed}')
-    if bad:
-        warnings.warn(f'Skipping unreadable images: {listed}', stacklevel=2)
+    for skipped, cause in (bad, 'not readable images'), (masks, 'label masks'):
+        if skipped:
+            listed = ', '.join(map(str, sorted(skipped)[:3]))
+            more = f' and {len(skipped) - 3} more' * (len(skipped) > 3)
+            if not good:
+                raise ValueError(f'These files are {cause}: {listed}{more}')
+            warnings.warn(
+                f'Skipping files that are {cause}: {listed}{more}',
+                stacklevel=2,
+            )
     if len(good) < _FEW_IMAGES:
         warnings.warn(
             f'The fit has only {len(good)} images, and may not carry over to '
@@ -71,6 +97,16 @@ def _readable(paths: list[Path], count: int) -> list[Path]:
             stacklevel=2,
         )
     return good
+
+
+def _is_mask(path: Path, image: np.ndarray) -> bool:
+    """A grey or palette PNG of flat regions, which no photograph is."""
+    if path.suffix.lower() != '.png':
+        return False
+    with Image.open(path) as file:
+        if file.mode not in ('1', 'L', 'P'):
+            return False
+    return bool((image[1:] == image[:-1]).mean() > 0.9)
 
 
 def _cycle(paths: list[Path]) -> Iterator[Any]:

@@ -29,9 +29,9 @@ def errors_alone(
 ) -> Iterator[float]:
     """Yield the error of each block, were it the only one converted.
 
-    This is a quick estimate, from the least-squares start of ``layer``.
+    This is a quick estimate, from the two regressions and few crops.
     """
-    few = max(_START_TOKENS // 4 // source.pos_embed.shape[1], 8)
+    few = max(_START_TOKENS // 2 // source.pos_embed.shape[1], 8)
     images = crops.fit[:few]
     x, grid = _embed(source, torch.cat([images, crops.held_out]))
     fit, held_out = slice(len(images)), slice(len(images), None)
@@ -39,7 +39,9 @@ def errors_alone(
         middle, output = _stages(original, x, grid)
         block = _with_layer(original, layer)
         start_layer(block, x[fit], middle[fit] - x[fit], grid)
-        _, ours = _stages(block, x[held_out], grid)
+        middle = _after_attention(block, x, grid)
+        correct_mlp(block, middle[fit], output[fit])
+        ours = _after_mlp(block, middle[held_out])
         yield _error(ours, output[held_out], grid)
         x = output
 
@@ -58,7 +60,7 @@ def fit_blocks(
     A block gets the converted blocks' output and is asked for the source's,
     so it also makes up for the errors before it. Kept blocks do so too.
     """
-    theirs, grid = _embed(backbone, torch.cat(crops))
+    theirs, grid = _embed(backbone, torch.cat([crops.fit, crops.held_out]))
     x, count = theirs, len(crops.fit)
     fit, held_out = slice(count), slice(count, None)
     few = slice(min(max(_START_TOKENS // x.shape[1], 8), count))

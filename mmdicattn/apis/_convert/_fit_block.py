@@ -1,6 +1,5 @@
 """The three stages of fitting one block to the source's."""
 
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,7 +14,7 @@ Grid = tuple[int, int]
 
 _BATCH_TOKENS = 2048
 _STEP_TOKENS = 600
-_OFFSET = 8.0  # In units of the update's size. See start_layer.
+_COMMON_WEIGHT = 8.0  # In units of the update's size. See start_layer.
 _INHERITED_RATE = 2e-2
 _LEARNING_RATES = {
     'attn.dictionary': 2.5e-4,
@@ -54,8 +53,8 @@ def start_layer(block: Any, x: Tensor, update: Tensor, grid: Grid) -> None:
     """Set the layer by least squares, so that it gives about ``update``.
 
     For small logits L, the layer is linear: D diag(w) (1 + L - mean L). Large
-    atom weights keep L small, and with the channels as atoms, their price is
-    an equal offset in every channel, which the MLP's LayerNorm ignores.
+    atom weights keep L small. With one centred channel as each atom, the part
+    that the weights have in common cancels in D w.
     """
     layer: DicAttn = block.attn
     C, K = layer.dictionary.shape
@@ -66,8 +65,9 @@ def start_layer(block: Any, x: Tensor, update: Tensor, grid: Grid) -> None:
     shared = min(C, K)
     channels = torch.arange(C)[:, None] % shared == torch.arange(K) % shared
     # A little of the random draw stays, or equal atoms would never part.
-    layer.dictionary.mul_(0.1 * (K > C)).add_(channels.to(x))
-    layer.dictionary.copy_(layer.atoms())
+    layer.dictionary.mul_(0.1 * (K != C)).add_(channels.to(x))
+    to_atoms = torch.linalg.pinv(layer.atoms(), rtol=1e-2)
+    lengths = layer.dictionary.copy_(centred(layer.atoms().T).T).norm(dim=0)
     if layer.local_conv is not None:
         layer.local_conv.weight.fill_(0.1)
     layer.transform.copy_(torch.eye(K))
@@ -81,12 +81,12 @@ def start_layer(block: Any, x: Tensor, update: Tensor, grid: Grid) -> None:
 
     pairs = ((codes(x), centred(y) / size) for x, y in batches(x, update))
     slope, bias = regress(pairs, ridge=1e-2)
-    to_atoms = torch.linalg.pinv(layer.atoms(), rtol=1e-2)
-    weights = (to_atoms @ (bias + _OFFSET)).clamp(min=_OFFSET / 3 * shared / K)
+    weights = to_atoms @ (bias + _COMMON_WEIGHT)
+    weights = weights.clamp(min=_COMMON_WEIGHT / 3 * shared / K)
     transform = to_atoms @ slope.T / weights[:, None]
     # At the size of a fresh layer's, so that one learning rate suits both.
-    scale = (transform.std() / math.sqrt(2 / K)).clamp(min=1e-8)
-    layer.atom_weights.copy_(weights)
+    scale = (transform.square().mean() * K / 2).sqrt().clamp(min=1e-8)
+    layer.atom_weights.copy_(weights * lengths)
     layer.transform.copy_(transform / scale)
     layer.log_scale.fill_(scale.log())
 

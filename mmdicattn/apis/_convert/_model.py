@@ -17,9 +17,9 @@ def check_task(cfg: Config) -> None:
     if not (is_known and has_head and 'backbone' in cfg.model):
         raise ValueError(
             'The config must be a segmenter of mmseg or a classifier of '
-            'mmpretrain, with a backbone and a head. For another project, '
-            'convert with a shipped config and copy model.backbone from the '
-            'result.'
+            'mmpretrain, with a backbone, a head and that default_scope. For '
+            'another project, convert with a shipped config and copy '
+            'model.backbone from the result.'
         )
 
 
@@ -29,12 +29,13 @@ def build_model(cfg: Config) -> Any:
     backbone = cfg.model.backbone
     shape = backbone.get('in_channels', 3), *backbone.img_size
     try:
-        model.eval()(torch.zeros(1, *shape), mode='tensor')
-    except (AssertionError, IndexError, RuntimeError, ValueError) as error:
+        model.eval()(torch.zeros(1, *shape), mode='predict')
+    except Exception as error:  # The hosts' heads fail in many ways.
         raise ValueError(
             "The config's neck or head cannot read this backbone, whose "
             f'outputs are {len(model.backbone.out_indices)} maps of '
-            f'{backbone.embed_dims} channels at one stride ({error!r}).'
+            f'{backbone.embed_dims} channels at one stride, without a class '
+            f'token ({error!r}).'
         ) from error
     return model
 

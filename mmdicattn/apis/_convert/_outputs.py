@@ -9,10 +9,11 @@ from torch import Tensor
 
 CONFIG, WEIGHTS = 'config.py', 'weights.pth'
 TEACHER, REPORT = 'teacher.pth', 'report.txt'
+RUN = 'train'
 
 
 def check_free(folder: Path) -> None:
-    for name in (CONFIG, WEIGHTS, TEACHER, REPORT):
+    for name in (CONFIG, WEIGHTS, TEACHER, REPORT, RUN):
         if (folder / name).exists():
             raise ValueError(
                 f'{folder / name} exists, and would be overwritten. Choose '
@@ -40,4 +41,4 @@ def start_from(cfg: Config, folder: Path, with_heads: bool) -> None:
         cfg.model.init_cfg = weights
     else:
         cfg.model.backbone.init_cfg = dict(weights, prefix='backbone.')
-    cfg.work_dir = (folder / 'train').as_posix()
+    cfg.work_dir = (folder / RUN).as_posix()

@@ -10,7 +10,8 @@ from mmengine.config import Config
 
 from ...registry import MODELS
 from .._config import is_segmenter
-from .._pipelines import type_name
+from .._pipelines import dataset_of, hands_over_rgb, type_name
+from ._crops import pipeline_size
 from ._sources import Source
 
 _DIC_ATTN = 'mmdicattn.DicAttn'
@@ -21,6 +22,8 @@ _TRAINING = ('drop_rate', 'drop_path_rate', 'frozen_stages', 'with_cp')
 
 def layer_config(cfg: Config, layer_args: Mapping[str, Any]) -> dict[str, Any]:
     """The config's own Dic-Attn layer, or else the one that converts best."""
+    if owned := sorted({'type', 'embed_dims'} & set(layer_args)):
+        raise ValueError(f'--layer-args cannot set {owned[0]}.')
     mixers = cfg.model.backbone.get('attn_cfg')
     for mixer in mixers if isinstance(mixers, list | tuple) else [mixers]:
         if mixer and mixer.get('type') in (_DIC_ATTN, MODELS.get('DicAttn')):
@@ -30,10 +33,7 @@ def layer_config(cfg: Config, layer_args: Mapping[str, Any]) -> dict[str, Any]:
 
 def training_size(cfg: Config, source: Source) -> tuple[int, int]:
     """The config's crop, rounded up to whole patches."""
-    backbone = cfg.model.backbone
-    crop = _preprocessor(cfg).get('size') or backbone.get('img_size')
-    crop = crop or source.backbone['img_size']
-    H, W = crop if isinstance(crop, Sequence) else (crop, crop)
+    H, W = _preprocessor(cfg).get('size') or pipeline_size(cfg)
     patch = source.backbone['patch_size']
     size = math.ceil(H / patch) * patch, math.ceil(W / patch) * patch
     if size != (H, W) and is_segmenter(cfg):
@@ -63,7 +63,8 @@ def adopt(cfg: Config, source: Source) -> None:
     _set_width(model, source.backbone['embed_dims'])
     preprocessor = _preprocessor(cfg)
     preprocessor.pop('rgb_to_bgr', None)
-    preprocessor['bgr_to_rgb' if is_segmenter(cfg) else 'to_rgb'] = True
+    is_bgr = not hands_over_rgb(dataset_of(cfg, 'train'))
+    preprocessor['bgr_to_rgb' if is_segmenter(cfg) else 'to_rgb'] = is_bgr
     if source.mean is not None:
         preprocessor.update(mean=source.mean, std=source.std)
 
@@ -73,13 +74,26 @@ def adopt(cfg: Config, source: Source) -> None:
         cfg.custom_imports.imports = [*imports, 'mmdicattn']
 
 
+def check_learning_rate(cfg: Config) -> None:
+    wrapper = cfg.get('optim_wrapper') or {}
+    optimizer = wrapper.get('optimizer') or {}
+    # These may already slow the backbone down, and SGD's rates differ.
+    keys = (wrapper.get('paramwise_cfg') or {}).get('custom_keys') or {}
+    if 'constructor' in wrapper or any('backbone' in key for key in keys):
+        return
+    if 'Adam' in str(optimizer.get('type')) and optimizer.get('lr', 0) > 2e-4:
+        warnings.warn(
+            f"The config's learning rate of {optimizer['lr']:g} is likely to "
+            'undo the pretrained weights. See the rates in '
+            'configs/_base_/converted.py.',
+            stacklevel=2,
+        )
+
+
 def set_teacher(cfg: Config, teacher: Any, checkpoint: Path) -> None:
     """Complete the config's DistillHook, or remove it if there is no need."""
     hooks = cfg.setdefault('default_hooks', {})
-    own = [x for x in cfg.get('custom_hooks') or [] if x['type'] == _DISTILL]
-    for hook in own:
-        cfg.custom_hooks.remove(hook)
-    settings = hooks.pop('distill', None) or (own[0] if own else {})
+    settings = hooks.pop('distill', None) or {}
     if teacher is not None:
         hooks['distill'] = dict(
             settings,
@@ -102,11 +116,17 @@ def _out_indices(backbone: Mapping[str, Any], depth: int) -> list[int]:
     indices = backbone.get('out_indices', -1)
     if not isinstance(indices, Sequence):
         indices = [indices]
-    old_depth = backbone.get('num_layers') or max(indices) + 1
-    return [
-        math.ceil((index + 1) * depth / old_depth) - 1 if index >= 0 else index
-        for index in indices
-    ]
+    old_depth = backbone.get('num_layers')
+    if not isinstance(old_depth, int):  # Its outputs are stages.
+        old_depth = max(max(indices) + 1, -min(indices))
+    shares = [(index % old_depth + 1) / old_depth for index in indices]
+    scaled = [math.ceil(round(share * depth, 6)) - 1 for share in shares]
+    if len(set(scaled)) < len(set(shares)):
+        raise ValueError(
+            f"The config's out_indices={indices} do not fall on different "
+            f'blocks of a source that has {depth}.'
+        )
+    return scaled
 
 
 def _pool_patches(model: Any) -> None:

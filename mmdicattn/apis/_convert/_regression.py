@@ -23,7 +23,8 @@ def regress(
             # Products about a point near the mean do not cancel later.
             origin = x.mean(0)
         x = x - origin
-        terms = [t.double() for t in (x.T @ x, x.T @ y, x.sum(0), y.sum(0))]
+        products = x.T @ x, x.T @ y, x.sum(0), y.sum(0)
+        terms = [t.cpu().double() for t in products]  # Not every GPU has it.
         sums = list(map(torch.add, sums, terms)) if sums else terms
         count += len(x)
     xx, xy, mean_x, mean_y = (total / count for total in sums)
@@ -31,5 +32,5 @@ def regress(
     penalty = ridge * variance.diagonal().mean()
     variance.diagonal().add_(penalty.clamp(min=1e-12))
     weight = torch.linalg.solve(variance, xy - mean_x.outer(mean_y))
-    bias = mean_y - (mean_x + origin) @ weight
-    return weight.to(x.dtype), bias.to(x.dtype)
+    bias = mean_y - (mean_x + origin.cpu()) @ weight
+    return weight.to(x), bias.to(x)

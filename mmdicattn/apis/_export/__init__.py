@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from importlib.util import find_spec
 from os import PathLike
+from os.path import expanduser
 from pathlib import Path
 
 import torch
@@ -62,7 +63,7 @@ def export(
         >>> export('segmenter_dicattn_camvid', 'iter_2000.pth')
         PosixPath('model.onnx')
     """
-    out, checkpoint = Path(out), str(checkpoint)
+    out, checkpoint = Path(out).expanduser(), expanduser(checkpoint)
     _check_output(out, Path(checkpoint), size)
     fixed = None if size is None else _sides(size)
     cfg = config if isinstance(config, Config) else load_config(str(config))

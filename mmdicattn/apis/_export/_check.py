@@ -9,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .._pipelines import hands_over_rgb
 from .._predictor import Predictor
 from ._contract import Contract, Size, is_segmentor
-from ._graph import hands_over_rgb
 
 TOLERANCE = 1e-4
 
@@ -71,7 +71,9 @@ def _host_logits(predictor: Predictor, rgb: Tensor) -> Tensor:
     """Run the host's own preprocessor and inference, and not ``Graph``."""
     model, size = predictor.model, tuple(rgb.shape[1:3])
     images = rgb.permute(0, 3, 1, 2)
-    inputs = list(images if hands_over_rgb(predictor) else images.flip(1))
+    inputs = list(
+        images if hands_over_rgb(predictor.dataset) else images.flip(1)
+    )
     if not is_segmentor(model):
         batch = model.data_preprocessor(dict(inputs=inputs))
         return model(batch['inputs'], mode='tensor')

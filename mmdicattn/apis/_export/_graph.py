@@ -5,17 +5,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...models._stems import pad_to_multiple
-from .._pipelines import type_name
+from .._pipelines import hands_over_rgb
 from .._predictor import Predictor
 from ._contract import is_segmentor, padding_of
-
-
-def hands_over_rgb(predictor: Predictor) -> bool:
-    """Whether the test pipeline gives the model RGB, and not BGR."""
-    # Files are decoded as BGR, but CIFAR is stored as RGB arrays.
-    dataset = predictor.dataset
-    steps = map(type_name, dataset.pipeline)
-    return 'FileToRGB' in steps or type_name(dataset).startswith('CIFAR')
 
 
 class Graph(nn.Module):
@@ -28,7 +20,7 @@ class Graph(nn.Module):
         swaps = getattr(host, 'channel_conversion', False) or getattr(
             host, 'to_rgb', False
         )
-        self.reads_bgr = hands_over_rgb(predictor) == bool(swaps)
+        self.reads_bgr = hands_over_rgb(predictor.dataset) == bool(swaps)
 
     def forward(self, rgb: Tensor) -> Tensor:
         host = self.model.data_preprocessor
