@@ -19,7 +19,8 @@ def type_name(cfg: Mapping[str, Any]) -> str:
 def dataset_of(cfg: Config, *splits: str) -> Any:
     """The dataset with a pipeline, in the first of the splits that exists."""
     loaders = (cfg.get(f'{split}_dataloader') for split in splits)
-    dataset = next(filter(None, loaders), {}).get('dataset')
+    loader: Any = next(filter(None, loaders), {})
+    dataset = loader.get('dataset')
     while dataset and 'pipeline' not in dataset:  # It wraps others.
         dataset = dataset.get('dataset') or dataset.get('datasets', [None])[0]
     if not dataset:

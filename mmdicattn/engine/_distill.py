@@ -58,7 +58,7 @@ class DistillHook(Hook):
     def after_train(self, runner: Runner) -> None:
         while self._handles:
             self._handles.pop().remove()
-        vars(self).pop('_frozen', None)
+        self._frozen = nn.Identity()  # Frees the teacher's memory.
 
     def _load(self) -> nn.Module:
         if self.teacher is None or self.checkpoint is None:

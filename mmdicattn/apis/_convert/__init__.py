@@ -14,7 +14,7 @@ from mmengine.config import Config
 from mmengine.registry import DefaultScope
 
 from ...layers._checks import check_counts
-from ...models._block import build_mixer
+from ...registry import MODELS
 from .._config import is_segmenter, load_config
 from .._device import choose_device
 from .._files import staged
@@ -28,7 +28,6 @@ from ._sources import read_source
 RECIPE = 'segmenter-converted_dicattn_ade20k'
 OUT_DIR = 'work_dirs/converted'
 STEPS = 200
-_TOKENS, _MIN_CROPS = 100_000, 128
 
 
 def convert(
@@ -85,31 +84,24 @@ def convert(
         parts = _report.copied(found.state, original.state['pos_grid'])
         depth = found.backbone['num_layers']
         kept = chosen_blocks(keep, keep_worst, depth)
-        layer = build_mixer(layer_cfg, found.backbone['embed_dims'])
+        layer = MODELS.build(
+            dict(layer_cfg, embed_dims=found.backbone['embed_dims'])
+        )
 
         _recipe.adopt(cfg, found)
         _recipe.check_learning_rate(cfg)
         model = build_model(cfg)
         heads = fitting_heads(model, found.others)
-        state, teacher, table = found.state, None, []
+        state, teacher, table = found.state, None, list[str]()
         if len(kept) < depth:
-            tokens = state['pos_embed'].shape[1]
-            count = crops or max(_TOKENS // tokens, _MIN_CROPS)
-            inputs = draw_crops(paths, cfg, model.data_preprocessor, count)
+            inputs = draw_crops(paths, cfg, model, crops)
             found, teacher = with_layer_scale(found), cfg.model.backbone
             backbone, kept, table = convert_blocks(
                 found, layer, kept, keep_worst, inputs, steps, device
             )
             _outputs.save_weights(scratch / _outputs.TEACHER, state, {})
             state = backbone.state_dict()
-            mixers = [
-                teacher.attn_cfg if index in kept else layer_cfg
-                for index in range(depth)
-            ]
-            cfg.model.backbone = dict(
-                {**teacher, **found.backbone},
-                attn_cfg=mixers if kept else layer_cfg,
-            )
+            _recipe.set_mixers(cfg, found, layer_cfg, kept)
 
         _recipe.set_teacher(cfg, teacher, folder / _outputs.TEACHER)
         _outputs.start_from(cfg, folder, with_heads=bool(heads))

@@ -19,6 +19,7 @@ from torch import Tensor
 from .._images import read_image
 from .._pipelines import dataset_of, hands_over_rgb, image_pipeline
 
+_TOKENS, _MIN_CROPS = 100_000, 128
 _FEW_IMAGES = 32
 
 
@@ -40,7 +41,7 @@ def pipeline_size(cfg: Config) -> tuple[int, int]:
 
 
 def draw_crops(
-    paths: list[Path], cfg: Config, preprocessor: Any, count: int
+    paths: list[Path], cfg: Config, model: Any, count: int | None
 ) -> Crops:
     """Hold out an eighth of the images, and crop both parts."""
     dataset = dataset_of(cfg, 'train')
@@ -50,13 +51,15 @@ def draw_crops(
         if hands_over_rgb(dataset):
             image = image[..., ::-1].copy()
         batch = pseudo_collate([pipeline(_with_blank_labels(image))])
-        inputs = preprocessor(batch, False)['inputs'][0]
+        inputs = model.data_preprocessor(batch, False)['inputs'][0]
         return _window(inputs.cpu(), size)
 
     def draw(paths: list[Path], count: int) -> Tensor:
         images = itertools.islice(_cycle(paths), count)
         return torch.stack([crop(image) for image in images])
 
+    tokens = model.backbone.pos_embed.shape[1]
+    count = count or max(_TOKENS // tokens, _MIN_CROPS)
     paths = _readable(paths, count)
     spare = len(paths) // 8
     return Crops(

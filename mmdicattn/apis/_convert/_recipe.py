@@ -90,6 +90,17 @@ def check_learning_rate(cfg: Config) -> None:
         )
 
 
+def set_mixers(
+    cfg: Config, source: Source, layer: Mapping[str, Any], keep: set[int]
+) -> None:
+    backbone = {**cfg.model.backbone, **source.backbone}
+    mixers = [
+        backbone['attn_cfg'] if index in keep else layer
+        for index in range(backbone['num_layers'])
+    ]
+    cfg.model.backbone = dict(backbone, attn_cfg=mixers if keep else layer)
+
+
 def set_teacher(cfg: Config, teacher: Any, checkpoint: Path) -> None:
     """Complete the config's DistillHook, or remove it if there is no need."""
     hooks = cfg.setdefault('default_hooks', {})

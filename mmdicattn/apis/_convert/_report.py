@@ -16,7 +16,7 @@ _PARTS = {
 }
 
 
-def copied(state: Mapping[str, Tensor], old_grid: Sequence[int]) -> list[str]:
+def copied(state: Mapping[str, Tensor], old_grid: Tensor) -> list[str]:
     """Name the parts of a backbone's weights."""
     parts = [
         text
