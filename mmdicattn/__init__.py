@@ -14,15 +14,17 @@ from .layers import (  # noqa: E402
     MMCVDicAttn,
     SelfAttention,
 )
-from .models import DicAttnViT  # noqa: E402
+from .models import RVT, AdditiveAttentionPooling, DicAttnViT  # noqa: E402
 from .models._replace import replace_attention  # noqa: E402
 
 __version__ = '0.1.0'
 __all__ = [
+    'AdditiveAttentionPooling',
     'DicAttn',
     'DicAttn2d',
     'DicAttnViT',
     'MMCVDicAttn',
+    'RVT',
     'SelfAttention',
     '__version__',
     'convert',

@@ -19,6 +19,12 @@ def check_counts(**counts: object) -> None:
             )
 
 
+def check_flags(**flags: object) -> None:
+    for name, value in flags.items():
+        if value not in (True, False):
+            raise ValueError(f'{name} must be True or False, got {value!r}.')
+
+
 def valid_tokens(x: Tensor, embed_dims: int, mask: Tensor | None) -> Tensor:
     """Check a mixer's input, and return it with its padding set to zero."""
     if x.ndim != 3 or x.shape[2] != embed_dims or x.shape[1] == 0:

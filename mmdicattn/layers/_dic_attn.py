@@ -16,7 +16,13 @@ from ..ops._token_softmax import token_softmax
 from ..registry import MODELS
 from . import _settings
 from ._cache import WeightCache
-from ._checks import check_counts, check_grid, is_finite, valid_tokens
+from ._checks import (
+    check_counts,
+    check_flags,
+    check_grid,
+    is_finite,
+    valid_tokens,
+)
 from ._solving import solve_alike
 
 _BACKENDS = ['auto', 'torch', 'triton']
@@ -75,8 +81,7 @@ class DicAttn(nn.Module):
             raise ValueError(f'l1 must be a number >= 0, got {l1!r}.')
         if not (is_finite(l2) and l2 > 0):
             raise ValueError(f'l2 must be a number > 0, got {l2!r}.')
-        if local not in (True, False):
-            raise ValueError(f'local must be True or False, got {local!r}.')
+        check_flags(local=local)
         if backend not in _BACKENDS:
             raise ValueError(
                 f'backend must be one of {_BACKENDS}, got {backend!r}.'

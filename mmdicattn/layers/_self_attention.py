@@ -3,8 +3,15 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..ops._local import Local, add_neighbours
 from ..registry import MODELS
-from ._checks import check_counts, valid_tokens, zero_padding
+from ._checks import (
+    check_counts,
+    check_flags,
+    check_grid,
+    valid_tokens,
+    zero_padding,
+)
 
 
 def count_heads(embed_dims: int, num_heads: int | None) -> int:
@@ -29,19 +36,31 @@ class SelfAttention(nn.Module):
         embed_dims: Channels of a token, C.
         num_heads: Defaults to one head for every 64 channels.
         qkv_bias: Give the projections a bias. Defaults to True.
+        local: Add a 3x3 depthwise convolution of the input over the token
+            grid, as ``DicAttn`` does of its codes. Defaults to False.
     """
+
+    local = False  # For a pickled layer that has none.
 
     def __init__(
         self,
         embed_dims: int,
         num_heads: int | None = None,
         qkv_bias: bool = True,
+        local: bool = False,
     ) -> None:
         super().__init__()
         num_heads = count_heads(embed_dims, num_heads)
+        check_flags(local=local)
         # It holds the weights under mmseg's names. Its own forward is not
         # called, because it builds the N x N matrix in CPU inference.
         self.attn = nn.MultiheadAttention(embed_dims, num_heads, bias=qkv_bias)
+        self.local = local
+        if local:
+            C = embed_dims
+            self.local_conv = nn.Conv2d(
+                C, C, 3, padding=1, groups=C, bias=False
+            )
 
     def forward(
         self,
@@ -52,6 +71,9 @@ class SelfAttention(nn.Module):
         """Map (B, N, C) tokens to (B, N, C), with zeros at the padding."""
         attn = self.attn
         x = valid_tokens(x, attn.embed_dim, mask)
+        if self.local:
+            grid = check_grid(hw_shape, x.shape[1], 'local=True')
+            x = add_neighbours(x, Local(self.local_conv, grid))
         qkv = F.linear(x, attn.in_proj_weight, attn.in_proj_bias)
         qkv = qkv.unflatten(2, (3, attn.num_heads, attn.head_dim))
         q, k, v = qkv.permute(2, 0, 3, 1, 4)  # (B, heads, N, C / heads)

@@ -1,5 +1,7 @@
-"""Backbones, whose token mixer comes from an ``attn_cfg``."""
+"""Backbones, whose token mixer comes from an ``attn_cfg``, and a neck."""
 
+from ._pooling import AdditiveAttentionPooling
+from ._rvt import RVT
 from ._vit import DicAttnViT
 
-__all__ = ['DicAttnViT']
+__all__ = ['AdditiveAttentionPooling', 'DicAttnViT', 'RVT']

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -17,11 +18,31 @@ from ..layers._solving import solve_layers
 from ..ops._modes import is_intercepted
 from ..ops._solve import Solved
 from ..registry import MODELS
+from ._conv_mlp import ConvMLP
 
 Cfg = Mapping[str, Any]
+DIC_ATTN = MappingProxyType(dict(type='mmdicattn.DicAttn'))
 
 
-def build_mixer(attn_cfg: Cfg, embed_dims: int, index: int = 0) -> nn.Module:
+def per_block(
+    attn_cfg: Cfg | Sequence[Cfg | None] | None, count: int, count_name: str
+) -> Sequence[Any]:
+    if not isinstance(attn_cfg, list | tuple):
+        return [attn_cfg] * count
+    if len(attn_cfg) != count:
+        raise ValueError(
+            f'attn_cfg lists {len(attn_cfg)} mixers for {count_name}={count}. '
+            'Give one for each block, or a single dict for all.'
+        )
+    return attn_cfg
+
+
+def build_mixer(
+    attn_cfg: Cfg,
+    embed_dims: int,
+    index: int = 0,
+    num_heads: int | None = None,
+) -> nn.Module:
     kind = attn_cfg.get('type') if isinstance(attn_cfg, Mapping) else None
     if kind is None or (isinstance(kind, str) and MODELS.get(kind) is None):
         raise ValueError(
@@ -32,9 +53,12 @@ def build_mixer(attn_cfg: Cfg, embed_dims: int, index: int = 0) -> nn.Module:
         )
     mixer = MODELS.get(kind) if isinstance(kind, str) else kind
     defaults = dict(embed_dims=embed_dims)
+    takes = inspect.signature(mixer).parameters
     # Some mixers alternate between blocks, as shifted windows do.
-    if 'block_index' in inspect.signature(mixer).parameters:
+    if 'block_index' in takes:
         defaults.update(block_index=index)
+    if 'num_heads' in takes and num_heads is not None:
+        defaults.update(num_heads=num_heads)
     return MODELS.build({**attn_cfg, 'type': mixer}, default_args=defaults)
 
 
@@ -52,6 +76,8 @@ def _scale(embed_dims: int, start: float) -> nn.Module:
 class Block(nn.Module):
     """``x + mixer(norm(x))`` and then ``x + mlp(norm(x))``."""
 
+    conv_mlp = False  # For a pickled block that has none.
+
     def __init__(
         self,
         embed_dims: int,
@@ -63,21 +89,27 @@ class Block(nn.Module):
         with_cp: bool,
         index: int,
         layer_scale: float = 0.0,
+        num_heads: int | None = None,
+        conv_mlp: bool = False,
     ) -> None:
         super().__init__()
-        self.with_cp = with_cp
+        self.with_cp, self.conv_mlp = with_cp, conv_mlp
         self.attn: nn.Module | None = None
         if attn_cfg is not None:
             self.ln1 = build_norm_layer(dict(norm_cfg), embed_dims)[1]
-            self.attn = build_mixer(attn_cfg, embed_dims, index)
+            self.attn = build_mixer(attn_cfg, embed_dims, index, num_heads)
             self.gamma1 = _scale(embed_dims, layer_scale)
         self.ln2 = build_norm_layer(dict(norm_cfg), embed_dims)[1]
-        self.ffn = _MLP(
-            embed_dims,
-            feedforward_channels,
-            act_cfg=dict(type='GELU'),
-            ffn_drop=drop_rate,
-            add_identity=False,
+        self.ffn = (
+            ConvMLP(embed_dims, feedforward_channels)
+            if conv_mlp
+            else _MLP(
+                embed_dims,
+                feedforward_channels,
+                act_cfg=dict(type='GELU'),
+                ffn_drop=drop_rate,
+                add_identity=False,
+            )
         )
         self.gamma2 = _scale(embed_dims, layer_scale)
         self.drop = nn.Dropout(drop_rate)
@@ -102,7 +134,8 @@ class Block(nn.Module):
             ready = {} if solved is None else {'_solved': solved}
             mixed = self.attn(self.ln1(x), hw_shape, **ready)
             x = x + self.drop_path(self.drop(self.gamma1(mixed)))
-        return x + self.drop_path(self.gamma2(self.ffn(self.ln2(x))))
+        grid = [hw_shape] if self.conv_mlp else []
+        return x + self.drop_path(self.gamma2(self.ffn(self.ln2(x), *grid)))
 
 
 def solve_blocks(blocks: Sequence[Any]) -> list[dict[str, Solved]]:

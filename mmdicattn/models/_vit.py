@@ -12,11 +12,11 @@ from torch import Tensor, nn
 
 from ..layers._checks import check_counts
 from ..registry import MODELS
-from ._block import Block, Cfg, solve_blocks
+from ._block import DIC_ATTN, Block, Cfg, per_block, solve_blocks
+from ._checks import check_drop_path, check_images
 from ._positions import infer_grid, match_prefix, resize_positions
 from ._stems import build_stem
 
-_DIC_ATTN = MappingProxyType(dict(type='mmdicattn.DicAttn'))
 _LAYER_NORM = MappingProxyType(dict(type='LN'))
 
 
@@ -72,7 +72,7 @@ class DicAttnViT(BaseModule):
         embed_dims: int = 768,
         num_layers: int = 12,
         mlp_ratio: float = 4,
-        attn_cfg: Cfg | Sequence[Cfg | None] | None = _DIC_ATTN,
+        attn_cfg: Cfg | Sequence[Cfg | None] | None = DIC_ATTN,
         stem: str = 'patch',
         patch_bias: bool = False,
         with_cls_token: bool = True,
@@ -96,10 +96,7 @@ class DicAttnViT(BaseModule):
                 f'frozen_stages must be from -1 to num_layers={num_layers}, '
                 f'got {frozen_stages}.'
             )
-        if not 0 <= drop_path_rate < 1:
-            raise ValueError(
-                f'drop_path_rate must be in [0, 1), got {drop_path_rate}.'
-            )
+        check_drop_path(drop_path_rate)
         if num_register_tokens:
             check_counts(num_register_tokens=num_register_tokens)
         self.in_channels, self.embed_dims = in_channels, embed_dims
@@ -117,6 +114,7 @@ class DicAttnViT(BaseModule):
         # Saved so that another img_size can resize from the true grid.
         self.register_buffer('pos_grid', torch.tensor(self._grid))
         self.drop_after_pos = nn.Dropout(drop_rate)
+        mixers = per_block(attn_cfg, num_layers, 'num_layers')
         self.layers = nn.ModuleList(
             Block(
                 embed_dims,
@@ -129,7 +127,7 @@ class DicAttnViT(BaseModule):
                 index,
                 layer_scale_init_value,
             )
-            for index, cfg in enumerate(_per_block(attn_cfg, num_layers))
+            for index, cfg in enumerate(mixers)
         )
         self.ln1 = (
             build_norm_layer(dict(norm_cfg), embed_dims)[1]
@@ -144,11 +142,7 @@ class DicAttnViT(BaseModule):
 
         H and W are the image's sides over ``patch_size``, rounded up.
         """
-        if images.ndim != 4 or images.shape[1] != self.in_channels:
-            raise ValueError(
-                f'Expected images of shape (B, {self.in_channels}, H, W), as '
-                f'in_channels={self.in_channels}, got {tuple(images.shape)}.'
-            )
+        check_images(images, self.in_channels)
         x, (H, W) = self._embed(images)
         outs = []
         blocks = list(self.layers)[: self.out_indices[-1] + 1]
@@ -257,16 +251,3 @@ def _block_indices(indices: int | Sequence[int], count: int) -> list[int]:
             f'num_layers={count}, got {indices!r}.'
         )
     return sorted({index % count for index in listed})
-
-
-def _per_block(
-    attn_cfg: Cfg | Sequence[Cfg | None] | None, count: int
-) -> Sequence[Any]:
-    if not isinstance(attn_cfg, list | tuple):
-        return [attn_cfg] * count
-    if len(attn_cfg) != count:
-        raise ValueError(
-            f'attn_cfg lists {len(attn_cfg)} mixers for num_layers={count}. '
-            'Give one for each block, or a single dict for all.'
-        )
-    return attn_cfg

@@ -13,6 +13,7 @@ from ._hamburger import Hamburger
 from ._neighborhood import NeighborhoodAttention
 from ._shifted_window import ShiftedWindowAttention
 from ._unfused import UnfusedSelfAttention
+from ._vars import VARSD
 
 __all__ = [
     'ACFAttention',
@@ -24,4 +25,5 @@ __all__ = [
     'NeighborhoodAttention',
     'ShiftedWindowAttention',
     'UnfusedSelfAttention',
+    'VARSD',
 ]

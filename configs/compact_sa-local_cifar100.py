@@ -1,0 +1,3 @@
+_base_ = ['./compact_dicattn-local_cifar100.py']
+
+model = dict(backbone=dict(attn_cfg=dict(type='mmdicattn.SelfAttention')))
