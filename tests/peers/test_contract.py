@@ -46,6 +46,7 @@ def on_meta(mixer, side):
         ('ShiftedWindowAttention', 1_051_976, 19.09),
         ('NeighborhoodAttention', 1_051_976, 20.47),
         ('BiLSTM', 1_839_616, None),
+        ('VARSD', 3 * 512 * 513 + 128**2 + 2, 18.33),
     ],
 )
 def test_sizes_at_512_channels(name, parameters, giga_macs):
@@ -129,6 +130,7 @@ def test_half_precision_by_autocast_and_by_cast(name, dtype):
         ('DoubleAttention', {}),
         ('ExternalAttention', dict(memory_size=2)),
         ('Hamburger', dict(rank=2)),
+        ('VARSD', {}),
     ],
 )
 def test_float16_holds_sums_over_many_tokens(name, settings):
@@ -165,6 +167,13 @@ def test_hamburger_repeats_in_evaluation_and_across_checkpoints():
     assert not torch.equal(saved.train()(x), saved(x))
 
 
+def test_vars_saves_its_random_features():
+    saved, loaded = build('VARSD'), build('VARSD')
+    loaded.load_state_dict(saved.state_dict())
+    x = torch.randn(2, 9, C)
+    assert torch.equal(saved(x), loaded(x))
+
+
 @every_peer
 def test_bad_input_is_refused(name):
     with pytest.raises(ValueError, match='embed_dims .* got 0'):
@@ -196,6 +205,8 @@ def test_bad_input_is_refused(name):
         ('NeighborhoodAttention', 'kernel_size', 4),
         ('NeighborhoodAttention', 'dilation', 0),
         ('NeighborhoodAttention', 'block_index', True),
+        ('VARSD', 'num_heads', 3),
+        ('VARSD', 'steps', 0),
     ],
 )
 def test_bad_arguments_are_named(name, argument, value):

@@ -108,6 +108,31 @@ def bilstm(m, x, H, W):
     return linear(m.proj, torch.cat([torch.stack(s, 1) for s in states], 2))
 
 
+def vars_d(m, x, H, W):
+    def shrink(z, t):
+        excess = z.abs() - t
+        return z.sign() * excess * torch.special.ndtr(excess)
+
+    def head(q, v, r):
+        p = (q / q.norm(dim=1, keepdim=True) @ r).exp()
+        p = p / p.norm(dim=0)
+        g, b = p.T @ p, p.T @ v
+        s = m.step_scale / (1 + torch.linalg.norm(g, torch.inf).item())
+        t = 0.3 * m.threshold_scale
+        g = m.gram_transform @ g @ m.gram_transform
+        u = shrink(b, t)
+        for _ in range(5):
+            u = shrink(u - s * (g @ u - b), s * t)
+        return p @ u
+
+    def image(tokens):
+        q, v = linear(m.query_value, tokens).chunk(2, 1)
+        heads = map(head, q.chunk(2, 1), v.chunk(2, 1), m.directions)
+        return linear(m.proj, torch.cat(list(heads), 1))
+
+    return torch.stack([image(tokens) for tokens in x])
+
+
 def local(size, seen, valid=None):
     """Dense attention, where ``seen(i, L)`` maps positions to offsets."""
 
@@ -183,6 +208,7 @@ FORMULAS = dict(
     ShiftedWindowAttention=(local(7, windows(7, 0)), dict(num_heads=2)),
     NeighborhoodAttention=(local(7, neighbours(7, 1)), dict(num_heads=2)),
     BiLSTM=(bilstm, {}),
+    VARSD=(vars_d, dict(num_heads=2)),
 )
 
 
