@@ -2,9 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 ONEDL := .venv-onedl/bin
 PYTEST_FLAGS ?= --numprocesses 2 --dist loadfile
+WORK_DIR ?= work_dirs/reproduce
 REQUIREMENTS := requirements.txt $(wildcard requirements/*.txt)
 
-.PHONY: install demo test test-onedl lint
+.PHONY: install demo test test-onedl lint results
 
 install: .venv/installed
 
@@ -29,6 +30,9 @@ test: lint
 
 test-onedl: .venv-onedl/installed
 	$(ONEDL)/pytest $(PYTEST_FLAGS)
+
+results: install
+	$(BIN)/python -m mmdicattn.apis._reproduce._publish '$(WORK_DIR)'
 
 lint: install
 	$(BIN)/ruff check .

@@ -9,7 +9,13 @@ from helpers import CONFIGS, ROOT, SEGMENTER, TOOLS, logged, run
 from PIL import Image
 
 SOURCES = ['mmdicattn', 'configs', 'requirements', 'tools']
-BUILD_FILES = ['pyproject.toml', 'setup.py', 'requirements.txt', 'README.md']
+BUILD_FILES = [
+    'README.md',
+    'model-index.yml',
+    'pyproject.toml',
+    'requirements.txt',
+    'setup.py',
+]
 
 
 @pytest.fixture(scope='module')
@@ -37,6 +43,11 @@ def test_carries_every_file_with_its_mode(site, folder):
         }
 
     assert listing(site / 'mmdicattn/.mim' / folder.name) == listing(folder)
+
+
+def test_carries_the_model_index(site):
+    shipped = site / 'mmdicattn/.mim/model-index.yml'
+    assert shipped.read_text() == (ROOT / shipped.name).read_text()
 
 
 def test_serves_mim_and_a_base_by_name(site, project, tmp_path):

@@ -32,13 +32,17 @@ _LIVE_KEYS = {
 def load_config(name: str, options: Mapping[str, Any] | None = None) -> Config:
     """Read a config by its path, or a shipped one by its name."""
     cfg = _read(name)
-    for key in options or {}:
-        _check_key(key.split('.')[0], cfg)
-    cfg.merge_from_dict(options or {})
+    override(cfg, options or {})
     if 'model' not in cfg:
         raise ValueError(f'{name} has no `model`: it is not a whole config.')
-    _check_width(cfg.model)
     return cfg
+
+
+def override(cfg: Config, options: Mapping[str, Any]) -> None:
+    for key in options:
+        _check_key(key.split('.')[0], cfg)
+    cfg.merge_from_dict(options)
+    _check_width(cfg.get('model', {}))
 
 
 def is_segmenter(cfg: Config) -> bool:

@@ -8,7 +8,15 @@ from mmengine.config import DictAction
 
 from .. import __version__
 from ..apis import _errors
-from . import _benchmark, _convert, _demo, _export, _predict, _runs
+from . import (
+    _benchmark,
+    _convert,
+    _demo,
+    _export,
+    _predict,
+    _reproduce,
+    _runs,
+)
 
 __all__ = ['main']
 
@@ -26,6 +34,11 @@ _COMMANDS = {
         _convert.run,
     ),
     'export': ('write ONNX or slim weights', _export.arguments, _export.run),
+    'reproduce': (
+        "run one of the paper's experiments",
+        _reproduce.arguments,
+        _reproduce.run,
+    ),
     'benchmark': (
         'time token mixers or a model',
         _benchmark.arguments,

@@ -1,0 +1,69 @@
+"""Which of a recipe's runs are still to do."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from .._files import staged
+from . import _records
+from ._outcome import outcome
+from ._probe import Probe
+from ._runs import Recipe, Run
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A search for the rate with seed 0, then every seed at the best."""
+
+    recipe: Recipe
+    metric: str
+    lrs: Sequence[float]
+    seeds: int
+
+    def searches(self) -> list[Run]:
+        return _unrecorded(Run(self.recipe, 'search', x, 0) for x in self.lrs)
+
+    def finals(self) -> list[Run]:
+        """Until the search is over, their rate is provisional."""
+        records = _records.read_folder(self.recipe.settings.folder)
+        best = outcome(self.recipe.row.name, self.metric, records).lr
+        return _unrecorded(
+            Run(self.recipe, 'final', best or self.lrs[0], seed)
+            for seed in range(self.seeds)
+        )
+
+    def remaining(self) -> list[Run]:
+        return self.searches() + self.finals()
+
+    def seconds(self, probe: Probe) -> float:
+        # With a validation set, the search has already trained seed 0.
+        shared = self.recipe.row.data.has_val
+        return sum(
+            probe.seconds(
+                run, shared and (run.stage, run.seed) == ('final', 0)
+            )
+            for run in self.remaining()
+        )
+
+
+def check_unchanged(recipe: Recipe) -> None:
+    """Refuse to mix runs, finished or not, that had different settings."""
+    stamp = recipe.folder / 'fingerprint'
+    begun = [
+        *recipe.folder.glob('*/*.pth'),
+        *recipe.folder.glob('*/*.record.json'),
+    ]
+    if begun and stamp.exists() and stamp.read_text() != recipe.fingerprint:
+        raise ValueError(
+            f'The runs in {recipe.folder} had another config, --cfg-options '
+            'or --amp. Give the same again to go on, or another --work-dir.'
+        )
+
+
+def stamp(recipe: Recipe) -> None:
+    check_unchanged(recipe)
+    with staged(recipe.folder) as scratch:
+        (scratch / 'fingerprint').write_text(recipe.fingerprint)
+
+
+def _unrecorded(runs: Iterable[Run]) -> list[Run]:
+    return [run for run in runs if not run.record_path.exists()]
