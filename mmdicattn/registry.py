@@ -8,7 +8,7 @@ names ``mmdicattn.seg`` or ``mmdicattn.cls``.
 import mmengine
 from mmengine.registry import Registry
 
-__all__ = ['DATASETS', 'HOOKS', 'MODELS', 'TRANSFORMS']
+__all__ = ['DATASETS', 'HOOKS', 'LOOPS', 'MODELS', 'TRANSFORMS']
 
 
 def _child_of(parent: Registry, location: str = 'mmdicattn') -> Registry:
@@ -19,5 +19,6 @@ def _child_of(parent: Registry, location: str = 'mmdicattn') -> Registry:
 
 MODELS = _child_of(mmengine.MODELS)
 HOOKS = _child_of(mmengine.HOOKS, 'mmdicattn.engine')
+LOOPS = _child_of(mmengine.LOOPS, 'mmdicattn.cls')
 DATASETS = _child_of(mmengine.DATASETS)
 TRANSFORMS = _child_of(mmengine.TRANSFORMS)

@@ -1,4 +1,4 @@
-"""Turning the flags of ``train`` and ``test`` into a config."""
+"""Turning the flags of ``train``, ``test`` and ``attack`` into a config."""
 
 from argparse import Namespace
 from pathlib import Path
@@ -44,12 +44,9 @@ def train_config(args: Namespace) -> Config:
 
 
 def test_config(args: Namespace) -> Config:
-    cfg = _run_config(args)
-    cfg.load_from, cfg.resume = _require_file(args.checkpoint), False
+    cfg = _scoring_config(args)
     if args.out_item and not args.out:
         raise ValueError('--out-item needs --out, the file to write.')
-    if args.amp:
-        cfg.test_cfg.fp16 = True
     if args.show or args.show_dir:
         _draw_predictions(cfg, args)
     if args.tta:
@@ -61,16 +58,49 @@ def test_config(args: Namespace) -> Config:
         cfg.test_dataloader.dataset.pipeline = cfg.tta_pipeline
     if args.out and args.out_item != 'metrics' and is_segmenter(cfg):
         cfg.test_evaluator.output_dir = args.out
-    elif args.out and not args.out.endswith(_SUFFIXES[args.out_item]):
-        raise ValueError(
-            f'--out must end in one of {_SUFFIXES[args.out_item]}, got '
-            f'{args.out}.'
-        )
+    else:
+        _check_suffix(args.out, _SUFFIXES[args.out_item])
     check_data(cfg, 'test')
+    return _renamed(cfg, 'test')
+
+
+def attack_config(args: Namespace) -> Config:
+    cfg = _scoring_config(args)
+    if is_segmenter(cfg) or is_detector(cfg):
+        raise ValueError(
+            f'Only a classifier can be attacked, and {args.config} is a '
+            f'config of {cfg.default_scope}.'
+        )
+    cfg.test_cfg.type = 'mmdicattn.AttackLoop'
+    for name in ('fgsm_eps', 'eps', 'steps', 'queries', 'seed'):
+        if (value := getattr(args, name)) is not None:
+            cfg.test_cfg[name] = value
+    if logger := cfg.get('default_hooks', {}).get('logger'):
+        logger.interval = 1  # One batch can take minutes.
+    _check_suffix(args.out, _SUFFIXES['metrics'])
+    check_data(cfg, 'test')
+    return _renamed(cfg, 'attack')
+
+
+def _scoring_config(args: Namespace) -> Config:
+    cfg = _run_config(args)
+    cfg.load_from, cfg.resume = _require_file(args.checkpoint), False
+    if cfg.get('test_cfg') is None:
+        raise ValueError(f'{args.config} has no test_cfg to test by.')
+    if args.amp:
+        cfg.test_cfg.fp16 = True
+    return cfg
+
+
+def _check_suffix(out: str | None, suffixes: tuple[str, ...]) -> None:
+    if out and not out.endswith(suffixes):
+        raise ValueError(f'--out must end in one of {suffixes}, got {out}.')
+
+
+def _renamed(cfg: Config, suffix: str) -> Config:
     # The Runner saves a config under its file's name: spare the training's.
-    return Config(
-        cfg.to_dict(), cfg.text, f'{Path(cfg.filename).stem}_test.py'
-    )
+    name = f'{Path(cfg.filename).stem}_{suffix}.py'
+    return Config(cfg.to_dict(), cfg.text, name)
 
 
 def _run_config(args: Namespace) -> Config:

@@ -35,16 +35,26 @@ def train(cfg: Config) -> None:
         runner.train()
 
 
-def test(cfg: Config, args: Namespace) -> None:
+@contextmanager
+def testing(cfg: Config) -> Iterator[Runner]:
+    """Yield a Runner whose model holds every weight of the checkpoint."""
     with _runner(cfg) as runner:
         # The Runner would only warn, and score partly random weights.
         model = bare_model(runner)
         inner = model.module if isinstance(model, BaseTTAModel) else model
         load_weights(inner, cfg.load_from)
+        yield runner
 
+
+def make_parent(out: str | None) -> None:
+    if out:
+        Path(out).parent.mkdir(parents=True, exist_ok=True)
+
+
+def test(cfg: Config, args: Namespace) -> None:
+    with testing(cfg) as runner:
+        make_parent(args.out)
         wants_metrics = args.out_item == 'metrics'
-        if args.out:
-            Path(args.out).parent.mkdir(parents=True, exist_ok=True)
         if args.out and not wants_metrics and not is_segmenter(cfg):
             dump = DumpResults(args.out, collect_device='gpu')
             runner.test_evaluator.metrics.append(dump)

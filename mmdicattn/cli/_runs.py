@@ -2,12 +2,14 @@
 
 import os
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from functools import partial
 
 from ..apis import _flags, _launch, _run
 from ._shared import config_argument, count, switches
 
 
-def _run_arguments(parser: ArgumentParser) -> None:
+def run_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     config_argument(parser)
     add('--work-dir', help='for logs and checkpoints (work_dirs/CONFIG)')
@@ -34,7 +36,7 @@ def _run_arguments(parser: ArgumentParser) -> None:
 
 
 def train_arguments(parser: ArgumentParser) -> None:
-    _run_arguments(parser)
+    run_arguments(parser)
     parser.add_argument(
         '--resume',
         nargs='?',
@@ -51,7 +53,7 @@ def train_arguments(parser: ArgumentParser) -> None:
 
 def test_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    _run_arguments(parser)
+    run_arguments(parser)
     add('checkpoint')
     switches(
         parser,
@@ -67,9 +69,15 @@ def test_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     # Read before any launch, so that a mistake is reported only once.
-    training = args.command == 'train'
-    cfg = _flags.train_config(args) if training else _flags.test_config(args)
+    if args.command == 'train':
+        start(args, partial(_run.train, _flags.train_config(args)))
+    else:
+        start(args, partial(_run.test, _flags.test_config(args), args))
+
+
+def start(args: Namespace, work: Callable[[], None]) -> None:
+    """Do the work here, or launch the processes that will."""
     if args.nproc and args.launcher == 'none':
         return _launch.launch(args.nproc, args.argv)
     os.environ.setdefault('LOCAL_RANK', str(args.local_rank))
-    return _run.train(cfg) if training else _run.test(cfg, args)
+    work()

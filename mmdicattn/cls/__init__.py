@@ -1,6 +1,13 @@
 """What mmdicattn adds to mmpretrain. Importing this imports mmpretrain."""
 
+from ._attack_loop import AttackLoop
 from ._cifar import CIFAR10, CIFAR100
 from ._transforms import CIFARAutoAugment, FileToRGB
 
-__all__ = ['CIFAR10', 'CIFAR100', 'CIFARAutoAugment', 'FileToRGB']
+__all__ = [
+    'AttackLoop',
+    'CIFAR10',
+    'CIFAR100',
+    'CIFARAutoAugment',
+    'FileToRGB',
+]
