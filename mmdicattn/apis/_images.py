@@ -37,3 +37,10 @@ def read_image(path: Path) -> np.ndarray | None:
         return cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR)
     except (OSError, cv2.error):
         return None
+
+
+def refuse_unreadable(paths: list[Path]) -> None:
+    """Call it once the other images are done."""
+    if paths:
+        listed = ', '.join(map(str, paths))
+        raise ValueError(f'These files are not readable images: {listed}')

@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.progress import track
 
 from ._config import is_detector, is_segmenter
-from ._images import find_images, read_image
+from ._images import find_images, read_image, refuse_unreadable
 from ._predictor import Predictor
 
 Results = Iterator[tuple[Path, np.ndarray, Any]]
@@ -47,9 +47,7 @@ def predict(
         _write_classes(results(), predictor, out)
     done = len(names) - len(unreadable)
     print(f'Wrote {done} of {len(names)} images to {out}', file=sys.stderr)
-    if unreadable:
-        listed = ', '.join(map(str, unreadable))
-        raise ValueError(f'These files are not readable images: {listed}')
+    refuse_unreadable(unreadable)
 
 
 def _find_images(source: Path, out: Path) -> tuple[Path, list[Path]]:

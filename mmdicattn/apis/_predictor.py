@@ -44,6 +44,14 @@ class Predictor:
         }
         self._pipeline = image_pipeline(dataset)
 
+    def batch(
+        self, image: np.ndarray, scored: tuple[int, ...] | None = None
+    ) -> dict[str, Any]:
+        """Prepare a batch of one, whose prediction has the size ``scored``."""
+        size = image.shape[:2]
+        inputs = dict(img=image, img_shape=size, ori_shape=scored or size)
+        return pseudo_collate([self._pipeline(inputs)])
+
     @torch.no_grad()
     def __call__(self, image: np.ndarray) -> Any:
         size = image.shape[:2]
@@ -52,9 +60,7 @@ class Predictor:
         logits = getattr(self.model, 'out_channels', 0) * size[0] * size[1]
         shrink = max(logits / _MAX_LOGITS, 1) ** 0.5
         scored = tuple(math.ceil(side / shrink) for side in size)
-        inputs = dict(img=image, img_shape=size, ori_shape=scored)
-        batch = pseudo_collate([self._pipeline(inputs)])
-        sample = self.model.test_step(batch)[0]
+        sample = self.model.test_step(self.batch(image, scored))[0]
         if scored != size:
             labels = sample.pred_sem_seg.data[None].float()
             labels = F.interpolate(labels, size, mode='nearest-exact')

@@ -4,6 +4,7 @@ from ._code_error import CodeErrorHook
 from ._dictionary_fit import DictionaryFitHook
 from ._distill import DistillHook
 from ._incoherence import IncoherenceHook
+from ._inspect import InspectHook
 from ._mean_pixel_accuracy import MeanPixelAccuracyHook
 from ._resume_schedule import ResumeScheduleHook
 
@@ -12,6 +13,7 @@ __all__ = [
     'DictionaryFitHook',
     'DistillHook',
     'IncoherenceHook',
+    'InspectHook',
     'MeanPixelAccuracyHook',
     'ResumeScheduleHook',
 ]

@@ -1,0 +1,52 @@
+"""``inspect``."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from ..apis._config import load_config
+from ._shared import config_argument, count, device_argument
+
+
+def arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    config_argument(parser)
+    add('checkpoint')
+    add('images', type=Path, help='an image, or a folder of them')
+    add(
+        '--baseline',
+        nargs=2,
+        metavar=('CONFIG', 'CHECKPOINT'),
+        help='a second model, such as self-attention, to draw beside it',
+    )
+    add('--out-dir', type=Path, default='inspection', help='(%(default)s)')
+    add(
+        '--num-shown',
+        type=count,
+        default=4,
+        help='images whose maps are drawn; all are measured (%(default)s)',
+    )
+    add(
+        '--num-atoms',
+        type=count,
+        help='atoms drawn for each block (all, up to 768 in the model)',
+    )
+    device_argument(parser)
+
+
+def run(args: Namespace) -> None:
+    from ..apis._inspect import Model, inspect
+
+    models = [
+        Model(load_config(args.config, args.cfg_options), args.checkpoint)
+    ]
+    if args.baseline:
+        config, checkpoint = args.baseline
+        models.append(Model(load_config(config), checkpoint))
+    inspect(
+        models,
+        args.images,
+        args.out_dir,
+        args.num_shown,
+        args.num_atoms,
+        args.device,
+    )

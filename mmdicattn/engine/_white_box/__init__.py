@@ -1,0 +1,1 @@
+"""What ``mmdicattn inspect`` and ``InspectHook`` measure and draw."""

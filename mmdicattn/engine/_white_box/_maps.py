@@ -1,0 +1,86 @@
+"""The paper's Fig. 3: attention over an image, by class and by block."""
+
+from collections.abc import Mapping
+from functools import partial
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+import torch
+from matplotlib import colormaps
+from PIL import Image
+from torch import Tensor
+
+from ...layers import DicAttn
+from ._inspector import View
+from ._tiles import Cell, Row, fit, heat, overlay
+
+_TILE = 160, 128
+
+
+class Legend:
+    """A data set's class names and colours, as far as it has them."""
+
+    def __init__(self, metainfo: Mapping[str, Any]) -> None:
+        self.names = list(metainfo.get('classes') or [])
+        self._palette = list(metainfo.get('palette') or [])
+
+    def name(self, label: int) -> str:
+        return str(self.names[label] if label < len(self.names) else label)
+
+    def paint(self, labels: Tensor) -> np.ndarray:
+        spare = np.arange(len(self._palette), int(labels.max()) + 1) % 20
+        colours = [*self._palette, *colormaps['tab20'](spare)[:, :3] * 255]
+        return np.array(colours, np.uint8)[labels.numpy()]
+
+
+def kind_of(layer: Any) -> str:
+    return 'Dic-Attn' if isinstance(layer, DicAttn) else 'self-attention'
+
+
+def draw_maps(views: list[View], legend: Legend) -> dict[str, list[Row]]:
+    """Return two sheets. A second view, the baseline's, alternates in each."""
+    by_class, by_block = zip(
+        *map(_rows, views, [legend] * 2, ['', 'Baseline: ']), strict=True
+    )
+    paired = [row for rows in zip_longest(*by_block) for row in rows if row]
+    return dict(classes=list(by_class), blocks=paired)
+
+
+def _rows(view: View, legend: Legend, prefix: str) -> tuple[Row, list[Row]]:
+    names = ['all tokens', *map(legend.name, view.classes)]
+    base = fit(view.picture, *_TILE)
+    maps, cell = _maps(view, base), partial(_cell, base)
+    sites = [reading.site for reading in view.readings]
+    by_block = [
+        Row(f'{prefix}{name}, {kind_of(layer)}', [*map(cell, row, names)])
+        for (name, layer, *_), row in zip(sites, maps, strict=True)
+    ]
+    kinds = ' and '.join(sorted({kind_of(site.layer) for site in sites}))
+    # A coarse block may have no token of a class.
+    drawn = maps.any(3, True).any(2, True).sum(0).clamp(min=1)
+    means = map(cell, (maps.sum(0) / drawn)[1:], names[1:])
+    cells = [*_prediction(view, base, legend), *means]
+    return Row(prefix + kinds, cells), by_block
+
+
+def _maps(view: View, base: Image.Image) -> Tensor:
+    """Return (blocks, 1 + classes, height, width) maps, each of mean 1."""
+    maps = []
+    for reading in view.readings:
+        received = reading.values['maps']
+        received = (received / received.mean((0, 1))).nan_to_num(0)
+        maps.append(reading.as_pixels(received, base.height, base.width))
+    return torch.stack(maps).permute(0, 3, 1, 2)
+
+
+def _cell(base: Image.Image, values: Tensor, title: str) -> Cell:
+    picture, scale = heat(base, values.numpy())
+    return Cell(picture, title, scale if values.any() else 'no tokens')
+
+
+def _prediction(view: View, base: Image.Image, legend: Legend) -> list[Cell]:
+    if view.labels.numel() == 1:
+        return [Cell(base, 'predicted:', legend.name(int(view.labels)))]
+    painted = overlay(base, legend.paint(view.labels))
+    return [Cell(base, 'image'), Cell(painted, 'prediction')]

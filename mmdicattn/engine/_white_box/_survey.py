@@ -1,0 +1,47 @@
+"""One model's views of many images, gathered into figures and pictures."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from ._atoms import Card, as_rows, draw_cards
+from ._chart import draw_chart
+from ._inspector import View
+from ._maps import Legend, draw_maps
+from ._tally import Tally
+from ._tiles import Row, draw_sheet
+
+
+class Survey:
+    def __init__(self, metainfo: Mapping[str, Any], num_images: int) -> None:
+        self.legend, self._num_images = Legend(metainfo), num_images
+        self.tallies: dict[str, Tally] = {}
+        self.maps: dict[int, dict[str, list[Row]]] = {}
+        self.cards: dict[str, list[Card]] = {}
+
+    def add(self, image: int, view: View, *baseline: View) -> None:
+        for reading in view.readings:
+            if (name := reading.site.name) not in self.tallies:
+                self.tallies[name] = Tally(reading.site, self._num_images)
+            self.tallies[name].add(image, reading)
+        if view.classes:
+            self.maps[image] = draw_maps([view, *baseline], self.legend)
+
+    def add_cards(self, count: int, load: Callable[[int], np.ndarray]) -> None:
+        """Call it last. ``load`` gives an image's picture by its number."""
+        tallies = list(self.tallies.values())
+        self.cards = draw_cards(tallies, count, self.legend, load)
+
+    def figures(self) -> dict[str, dict[str, float]]:
+        return {name: tally.figures() for name, tally in self.tallies.items()}
+
+    def pictures(self) -> Iterator[tuple[str, Image.Image]]:
+        """Yield each under a name that can be a file's."""
+        yield 'blocks', draw_chart(self.figures())
+        for number, sheets in enumerate(self.maps.values(), 1):
+            for name, rows in sheets.items():
+                yield f'image{number}_{name}', draw_sheet(rows)
+        for name, cards in self.cards.items():
+            yield f'atoms_{name}', draw_sheet(as_rows(cards))

@@ -1,0 +1,90 @@
+"""Small pictures, and sheets of them with captions."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib import colormaps, font_manager
+from PIL import Image, ImageDraw, ImageFont
+
+_GAP, _LINE = 6, 16
+
+
+class Cell(NamedTuple):
+    picture: Image.Image
+    title: str
+    note: str = ''
+
+
+class Row(NamedTuple):
+    title: str
+    cells: list[Cell]
+
+
+def fit(picture: np.ndarray, width: int, height: int) -> Image.Image:
+    """Scale to fit a box. Enlarged pixels stay sharp."""
+    H, W, _ = picture.shape
+    scale = min(width / W, height / H)
+    size = max(round(W * scale), 1), max(round(H * scale), 1)
+    how = Image.Resampling.NEAREST if scale > 1 else Image.Resampling.LANCZOS
+    return Image.fromarray(picture).resize(size, how)
+
+
+def overlay(base: Image.Image, colours: np.ndarray) -> Image.Image:
+    """Lay RGB colours over the picture in grey."""
+    top = Image.fromarray(colours).resize(base.size, Image.Resampling.NEAREST)
+    return Image.blend(base.convert('L').convert('RGB'), top, 0.75)
+
+
+def heat(base: Image.Image, values: np.ndarray) -> tuple[Image.Image, str]:
+    """Draw a map, and say what its darkest and brightest colours mean."""
+    values = np.nan_to_num(values.astype(np.float32), posinf=0)
+    # One outlying token would leave all the others black.
+    low, high = values.min(), np.quantile(values, 0.99)
+    high = high if high > low else values.max()
+    # Rounding errors in a flat map are not a pattern.
+    levels = (values - low) / max(high - low, 1e-3 * high, 1e-12)
+    colours = colormaps['inferno'](levels.clip(0, 1), bytes=True)[..., :3]
+    return overlay(base, colours), f'{low:.2f} to {high:.2f}'
+
+
+def draw_sheet(rows: Sequence[Row]) -> Image.Image:
+    cells = [cell for row in rows for cell in row.cells]
+    width = max(cell.picture.width for cell in cells) + _GAP
+    height = max(cell.picture.height for cell in cells) + 2 * _LINE + _GAP
+    columns = max(len(row.cells) for row in rows)
+    tops = np.cumsum([_GAP] + [height + _LINE * bool(r.title) for r in rows])
+    sheet = Image.new('RGB', (columns * width + _GAP, tops[-1]), 'white')
+    pen = ImageDraw.Draw(sheet)
+
+    def write(
+        x: int, y: int, text: str, room: int, weight: str, ink: str = 'black'
+    ) -> None:
+        text, font = ' '.join(printable(text).split())[:200], _font(weight)
+        while text[1:] and font.getlength(text) > room:
+            text = text[:-2] + '…'
+        pen.text((x, y), text, ink, font)
+
+    for row, top in zip(rows, tops.tolist(), strict=False):
+        write(_GAP, top, row.title, sheet.width - _GAP, 'bold')
+        top += _LINE * bool(row.title)
+        for column, (picture, title, note) in enumerate(row.cells):
+            left, below = _GAP + column * width, top + picture.height + 1
+            sheet.paste(picture, (left, top))
+            write(left, below, title, width - _GAP, 'normal')
+            write(
+                left, below + _LINE - 1, note, width - _GAP, 'normal', '#555'
+            )
+    return sheet
+
+
+def printable(text: str) -> str:
+    """A file's name may hold bytes that are not UTF-8."""
+    return text.encode(errors='replace').decode()
+
+
+@cache
+def _font(weight: str) -> ImageFont.FreeTypeFont:
+    wanted = font_manager.FontProperties('DejaVu Sans', weight=weight)
+    return ImageFont.truetype(str(font_manager.findfont(wanted)), 12)
