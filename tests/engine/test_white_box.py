@@ -180,6 +180,7 @@ def assert_maps(view, pairs):
     assert len(view.classes) > 1
     rows = [pairs, *(pairs[labels == label] for label in view.classes)]
     expected = torch.stack([row.sum(0) for row in rows], 1)
+    expected = expected / expected.mean(0)
     assert_near('maps', values['maps'].flatten(0, 1), expected, 1e-4)
 
 
@@ -206,6 +207,7 @@ def test_a_classifiers_map_follows_the_tokens_that_raise_its_class():
     weights = values['weight'].flatten(0, 1)
     pairs = weights / weights.sum(1, keepdim=True) @ weights.T / 16
     expected = torch.stack(slopes).relu() @ pairs
+    expected = expected / expected.mean()
     assert_near('map', values['maps'][..., 1].flatten(), expected, 1e-5)
 
 
@@ -233,6 +235,15 @@ def test_sliding_windows_cover_each_place_once():
     corner = dict(inputs=[batch['inputs'][0][:, 8:, 24:]])
     alone = look(model, corner).readings[1].values['weight']
     assert torch.equal(reading.values['weight'][3:, 6:], alone[1:])
+
+
+def test_flat_attention_gives_flat_maps_however_windows_share_a_class():
+    slide = dict(mode='slide', crop_size=(16, 16), stride=(16, 16))
+    model = segmenter(slide, attn_cfg=DIC)
+    model.backbone.layers[0].attn.transform.zero_()
+    maps = look(model, noise(32, 48)).readings[0].values['maps']
+    assert maps[..., :3].nanmean((0, 1)).allclose(torch.ones(3))
+    assert maps.nan_to_num(1).allclose(torch.ones(1))
 
 
 def test_padding_moves_no_patch_and_is_not_counted():
@@ -317,7 +328,9 @@ def test_a_hosts_tokens_are_laid_where_they_belong(host):
     assert_near('codes', reading.values['code'], codes.view(6, 9, 8), 1e-5)
     assert reading.across.centres.tolist() == list(range(2, 36, 4))
     assert reading.values['stream_energy'].isfinite().all()
-    assert reading.values['maps'].sum((0, 1))[:2].gt(0).all()
+    assert (
+        reading.values['maps'][..., :2].nanmean((0, 1)).allclose(torch.ones(2))
+    )
 
 
 def test_a_plugins_output_is_set_against_the_map_that_it_is_added_to():

@@ -57,26 +57,23 @@ def _rows(view: View, legend: Legend, prefix: str) -> tuple[Row, list[Row]]:
         for (name, layer, *_), row in zip(sites, maps, strict=True)
     ]
     kinds = ' and '.join(sorted({kind_of(site.layer) for site in sites}))
-    # A coarse block may have no token of a class.
-    drawn = maps.any(3, True).any(2, True).sum(0).clamp(min=1)
-    means = map(cell, (maps.sum(0) / drawn)[1:], names[1:])
+    means = map(cell, maps.nanmean(0)[1:], names[1:])
     cells = [*_prediction(view, base, legend), *means]
     return Row(prefix + kinds, cells), by_block
 
 
 def _maps(view: View, base: Image.Image) -> Tensor:
-    """Return (blocks, 1 + classes, height, width) maps, each of mean 1."""
-    maps = []
-    for reading in view.readings:
-        received = reading.values['maps']
-        received = (received / received.mean((0, 1))).nan_to_num(0)
-        maps.append(reading.as_pixels(received, base.height, base.width))
+    """Return (blocks, 1 + classes, height, width) maps."""
+    maps = [
+        reading.as_pixels(reading.values['maps'], base.height, base.width)
+        for reading in view.readings
+    ]
     return torch.stack(maps).permute(0, 3, 1, 2)
 
 
 def _cell(base: Image.Image, values: Tensor, title: str) -> Cell:
     picture, scale = heat(base, values.numpy())
-    return Cell(picture, title, scale if values.any() else 'no tokens')
+    return Cell(picture, title, scale or 'no tokens')
 
 
 def _prediction(view: View, base: Image.Image, legend: Legend) -> list[Cell]:

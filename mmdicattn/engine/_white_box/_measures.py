@@ -15,7 +15,8 @@ def measure(call: Call, queries: Tensor | None) -> dict[str, Tensor]:
     """Return (H, W, ...) values by name.
 
     ``queries`` is (B, N, Q): Q weightings of the tokens that attend. Each
-    gives a map of the attention that every token receives from them.
+    gives a map of the attention that every token receives from them. The
+    first marks the patches.
     """
     layer, x = call.site.layer, call.x
     values = dict(output=call.site.scaled(call.output))
@@ -28,10 +29,16 @@ def measure(call: Call, queries: Tensor | None) -> dict[str, Tensor]:
             token_energy=x.square().sum(2),
             error_energy=(x - codes @ layer.atoms().T).square().sum(2),
         )
-        if queries is not None:
-            values['maps'] = _through_atoms(layer, weights, queries)
-    elif queries is not None:
-        values['maps'] = _through_keys(layer, call, queries)
+    if queries is not None:
+        received = (
+            _through_atoms(layer, weights, queries)
+            if isinstance(layer, DicAttn)
+            else _through_keys(layer, call, queries)
+        )
+        # Mean 1 in each window, or its share of a class would hide all else.
+        # A window without the class gets NaN.
+        patches = F.normalize(queries[..., :1], p=1, dim=1)
+        values['maps'] = received / (patches.mT @ received)
     on_grid = {name: call.on_grid(value) for name, value in values.items()}
     return on_grid | dict(stream_energy=_stream_energy(call))
 

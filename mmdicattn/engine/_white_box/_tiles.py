@@ -9,6 +9,7 @@ from matplotlib import colormaps, font_manager
 from PIL import Image, ImageDraw, ImageFont
 
 _GAP, _LINE = 6, 16
+_UNKNOWN = 110  # Grey, which the colour map lacks.
 
 
 class Cell(NamedTuple):
@@ -39,14 +40,19 @@ def overlay(base: Image.Image, colours: np.ndarray) -> Image.Image:
 
 def heat(base: Image.Image, values: np.ndarray) -> tuple[Image.Image, str]:
     """Draw a map, and say what its darkest and brightest colours mean."""
-    values = np.nan_to_num(values.astype(np.float32), posinf=0)
+    values = values.astype(np.float32)
+    known = values[np.isfinite(values)]
+    if not known.size:
+        return overlay(base, np.full((1, 1, 3), _UNKNOWN, np.uint8)), ''
     # One outlying token would leave all the others black.
-    low, high = values.min(), np.quantile(values, 0.99)
-    high = high if high > low else values.max()
+    low, high = known.min(), np.quantile(known, 0.99)
+    high = high if high > low else known.max()
     # Rounding errors in a flat map are not a pattern.
     levels = (values - low) / max(high - low, 1e-3 * high, 1e-12)
     colours = colormaps['inferno'](levels.clip(0, 1), bytes=True)[..., :3]
-    return overlay(base, colours), f'{low:.2f} to {high:.2f}'
+    colours[np.isnan(values)] = _UNKNOWN
+    digits = 2 if high - low > 0.05 else 4
+    return overlay(base, colours), f'{low:.{digits}f} to {high:.{digits}f}'
 
 
 def draw_sheet(rows: Sequence[Row]) -> Image.Image:
