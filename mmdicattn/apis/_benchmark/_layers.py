@@ -40,6 +40,7 @@ MIXERS = {
     'window': Mixer('Shifted windows', 'ShiftedWindowAttention'),
     'neighborhood': Mixer('Dilated neighbourhoods', 'NeighborhoodAttention'),
     'lstm': Mixer('Bidirectional LSTM', 'BiLSTM'),
+    'vars': Mixer('VARS-D', 'VARSD'),
     'ridge': _dic_attn('ridge', 2, coder='ridge'),
     'dicattn': _dic_attn('elastic net', 6),
     'dicattn-local': _dic_attn('local', 6, local=True),

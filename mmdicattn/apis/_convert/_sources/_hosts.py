@@ -23,6 +23,7 @@ _FIXED: dict[str, list[Any]] = dict(
     patch_pad=['corner', 'same', 0],
     pre_norm=[False],
     avg_token=[False],
+    local=[False],
 )
 _SHARED = dict(img_size=224, patch_size=16, in_channels=3, with_cls_token=True)
 _MMSEG = dict(
