@@ -103,3 +103,9 @@ def test_refuses_missing_input_and_never_overwrites_it(predict, tmp_path):
         predict('seg', tmp_path)
     with pytest.raises(SystemExit, match='could overwrite'):
         predict('seg', paint(tmp_path / 'out/labels/a.png', 0))
+
+
+def test_the_demo_draws_a_model_without_atoms(tmp_path):
+    options = ['model.backbone.attn_cfg=None', 'train_cfg.max_iters=2']
+    cli('demo', '--work-dir', tmp_path, '--cfg-options', *options)
+    assert Image.open(tmp_path / 'demo.png').width == 3 * 160

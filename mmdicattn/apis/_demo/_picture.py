@@ -1,5 +1,6 @@
 """The demo's picture: inputs, labels, predictions and atom maps."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,13 @@ from ._scenes import CLASSES, PALETTE, SIZE
 
 _ROWS = 4
 _SHOWN_CLASSES = ('sun', 'tree', 'house')
+_LEGEND = "Atom maps are the last block's weights: brighter is more."
 
 
 def _predict(
     predictor: Predictor, image: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the labels, and the last block's (K, SIZE, SIZE) atom maps."""
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Return the labels, and any (K, SIZE, SIZE) maps of the last block."""
     maps = []
 
     def keep_maps(layer: DicAttn, args: tuple[Tensor, Any]) -> None:
@@ -29,9 +31,11 @@ def _predict(
         maps.append(F.interpolate(weights, SIZE)[0].cpu().numpy())
 
     layer = predictor.model.backbone.layers[-1].attn
-    with layer.register_forward_pre_hook(keep_maps):
+    with ExitStack() as hooks:
+        if isinstance(layer, DicAttn):
+            hooks.enter_context(layer.register_forward_pre_hook(keep_maps))
         sample = predictor(image)
-    return sample.pred_sem_seg.data[0].cpu().numpy(), maps[0]
+    return sample.pred_sem_seg.data[0].cpu().numpy(), maps[:1]
 
 
 def _closest_atom(maps: np.ndarray, region: np.ndarray) -> int:
@@ -48,7 +52,8 @@ def draw_picture(predictor: Predictor, scenes: Path, path: Path) -> None:
         [mmcv.imread(scenes / 'labels' / f.name, 'unchanged') for f in files]
     )
     outputs = [_predict(predictor, image) for image in images]
-    predictions, maps = map(np.stack, zip(*outputs, strict=True))
+    predictions = np.stack([labels for labels, _ in outputs])
+    maps = np.array([one for _, found in outputs for one in found])
 
     colours = np.array(PALETTE, np.uint8)
     columns = {
@@ -56,7 +61,7 @@ def draw_picture(predictor: Predictor, scenes: Path, path: Path) -> None:
         'labels': colours[truth],
         'prediction': colours[predictions],
     }
-    for name in _SHOWN_CLASSES:
+    for name in _SHOWN_CLASSES if maps.size else ():
         atom = _closest_atom(maps, truth == CLASSES.index(name))
         columns[f'atom {atom}\n(most like "{name}")'] = maps[:, atom]
 
@@ -72,7 +77,7 @@ def draw_picture(predictor: Predictor, scenes: Path, path: Path) -> None:
             Patch(color=tuple(colour / 255), label=name)
             for name, colour in zip(CLASSES, colours, strict=True)
         ],
-        title="Atom maps are the last block's weights: brighter is more.",
+        title=_LEGEND if maps.size else None,
         loc='outside lower center',
         ncols=len(CLASSES),
         frameon=False,
