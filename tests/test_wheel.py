@@ -45,9 +45,12 @@ def test_carries_every_file_with_its_mode(site, folder):
     assert listing(site / 'mmdicattn/.mim' / folder.name) == listing(folder)
 
 
-def test_carries_the_model_index(site):
-    shipped = site / 'mmdicattn/.mim/model-index.yml'
-    assert shipped.read_text() == (ROOT / shipped.name).read_text()
+@pytest.mark.parametrize(
+    'name', ['.mim/model-index.yml', 'apis/_inspect/page.html']
+)
+def test_carries_its_other_data(site, name):
+    shipped, source = (root / 'mmdicattn' / name for root in (site, ROOT))
+    assert shipped.read_bytes() == source.read_bytes()
 
 
 def test_serves_mim_and_a_base_by_name(site, project, tmp_path):
