@@ -3,7 +3,6 @@
 from contextlib import suppress
 from fractions import Fraction
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import torch
@@ -49,7 +48,7 @@ class AttackLoop(TestLoop):
     ) -> None:
         require_classifier(bare_model(runner))
         check_counts(steps=steps, queries=queries)
-        if not isinstance(seed, Integral) or seed < 0:
+        if not isinstance(seed, int) or seed < 0:
             raise ValueError(f'seed must be an integer >= 0, got {seed!r}.')
         self.fgsm_eps = _share('fgsm_eps', fgsm_eps)
         self.eps = _share('eps', eps)
@@ -90,9 +89,9 @@ class AttackLoop(TestLoop):
         images = images_of(data_batch)
         with autocast(enabled=self.fp16):
             outputs = bare_model(self.runner).test_step(data_batch)
+        labels, clean = labels_of(outputs)
         self.evaluator.process(data_samples=outputs, data_batch=data_batch)
 
-        labels, clean = labels_of(outputs)
         predictions = self._attack(images.to(labels.device), labels, clean)
         for name, score in self._scores.items():
             pairs = zip(predictions[name].cpu(), labels.cpu(), strict=True)

@@ -63,7 +63,7 @@ def square(
     )
     best = torch.where(stripes < 0.5, low, high)
     margins = _margin(model(best), labels, torch.amax)
-    for query in range(1, queries):
+    for query in range(queries - 1):  # The stripes took one.
         (live,) = torch.where(margins >= 0)
         if not len(live):
             break
@@ -108,8 +108,9 @@ def _uphill(model: Model, images: Tensor, labels: Tensor) -> Tensor:
     # The cross-entropy is softplus(-margin), so the signs are the same. Its
     # own gradient rounds to zero on a confident model, and fakes robustness.
     margin = _margin(model(images), labels, torch.logsumexp)
-    # Not autograd.grad, which the hosts' with_cp refuses.
-    (-margin.sum()).backward()
+    if margin.requires_grad:
+        # Not autograd.grad, which the hosts' with_cp refuses.
+        (-margin.sum()).backward()
     if images.grad is None:
         raise ValueError(
             'No gradient reaches the image, so FGSM and PGD cannot run. Does '
