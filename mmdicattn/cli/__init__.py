@@ -9,10 +9,12 @@ from mmengine.config import DictAction
 from .. import __version__
 from ..apis import _errors
 from . import (
+    _attack,
     _benchmark,
     _convert,
     _demo,
     _export,
+    _inspect,
     _predict,
     _reproduce,
     _runs,
@@ -34,6 +36,16 @@ _COMMANDS = {
         _convert.run,
     ),
     'export': ('write ONNX or slim weights', _export.arguments, _export.run),
+    'inspect': (
+        'draw what the layers have learned',
+        _inspect.arguments,
+        _inspect.run,
+    ),
+    'attack': (
+        'score a classifier under attack',
+        _attack.arguments,
+        _attack.run,
+    ),
     'reproduce': (
         "run one of the paper's experiments",
         _reproduce.arguments,
