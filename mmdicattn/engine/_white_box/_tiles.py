@@ -92,5 +92,5 @@ def printable(text: str) -> str:
 
 @cache
 def _font(weight: str) -> ImageFont.FreeTypeFont:
-    wanted = font_manager.FontProperties('DejaVu Sans', weight=weight)
+    wanted = font_manager.FontProperties(family='DejaVu Sans', weight=weight)
     return ImageFont.truetype(str(font_manager.findfont(wanted)), 12)
