@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ...compat._colours import swaps_channels
 from ...models._stems import pad_to_multiple
 from .._pipelines import hands_over_rgb
 from .._predictor import Predictor
@@ -16,11 +17,8 @@ class Graph(nn.Module):
     def __init__(self, predictor: Predictor) -> None:
         super().__init__()
         self.model = predictor.model
-        host = self.model.data_preprocessor
-        swaps = getattr(host, 'channel_conversion', False) or getattr(
-            host, 'to_rgb', False
-        )
-        self.reads_bgr = hands_over_rgb(predictor.dataset) == bool(swaps)
+        swaps = swaps_channels(self.model.data_preprocessor)
+        self.reads_bgr = hands_over_rgb(predictor.dataset) == swaps
 
     def forward(self, rgb: Tensor) -> Tensor:
         host = self.model.data_preprocessor

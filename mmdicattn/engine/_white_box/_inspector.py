@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ...compat._colours import swaps_channels
 from ._geometry import Span, owned, patch_size, place, windows
 from ._measures import measure
 from ._mosaic import Reading, join
@@ -42,8 +43,7 @@ class Inspector:
             image = image.float() - image.min()
             image = (255 * image / image.max()).nan_to_num().byte()
         image = image if len(image) == 3 else image[:1].expand(3, -1, -1)
-        flags = ('channel_conversion', 'to_rgb')  # mmseg's, mmpretrain's
-        if any(getattr(prepare, flag, False) for flag in flags):
+        if swaps_channels(prepare):
             image = image.flip(0)
         return image.permute(1, 2, 0).contiguous().numpy()
 
