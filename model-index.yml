@@ -4,4 +4,41 @@ Collections:
   Paper:
     Title: Learning Dictionary for Visual Attention
   README: README.md
-Models: []
+Models:
+- Name: segmenter_sa_camvid
+  In Collection: Dic-Attn
+  Config: configs/segmenter_sa_camvid.py
+  Metadata:
+    Parameters: 343403
+    Training Data: CamVid (re-encoded copy)
+    Batch Size: 8
+    Learning Rate: 0.004
+    Seeds:
+    - 0
+    - 1
+    - 2
+    Training Resources: Intel(R) Xeon(R) Processor @ 2.00GHz, 1 thread
+  Results:
+  - Task: Semantic Segmentation
+    Dataset: CamVid
+    Metrics:
+      mIoU: 31.72
+      mPA: 41.13
+- Name: segmenter_dicattn_camvid
+  In Collection: Dic-Attn
+  Config: configs/segmenter_dicattn_camvid.py
+  Metadata:
+    Parameters: 268527
+    Training Data: CamVid (re-encoded copy)
+    Batch Size: 8
+    Learning Rate: 0.004
+    Seeds:
+    - 0
+    - 1
+    Training Resources: Intel(R) Xeon(R) Processor @ 2.00GHz, 1 thread
+  Results:
+  - Task: Semantic Segmentation
+    Dataset: CamVid
+    Metrics:
+      mIoU: 35.64
+      mPA: 44.35
