@@ -35,10 +35,11 @@ Models:
     Seeds:
     - 0
     - 1
+    - 2
     Training Resources: Intel(R) Xeon(R) Processor @ 2.00GHz, 1 thread
   Results:
   - Task: Semantic Segmentation
     Dataset: CamVid
     Metrics:
-      mIoU: 35.64
-      mPA: 44.35
+      mIoU: 35.48
+      mPA: 44.13
