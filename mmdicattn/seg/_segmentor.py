@@ -11,6 +11,7 @@ from mmseg.structures import SegDataSample
 from mmseg.utils import OptSampleList, SampleList
 from torch import Tensor
 
+from ..ops._sliding import window_starts
 from ..registry import MODELS
 from ._maps import best_class, enlarge, resizing, stretch
 
@@ -140,11 +141,6 @@ class EncoderDecoder(segmentors.EncoderDecoder):
             stretch(down, H, self.align_corners),
             stretch(across, W, self.align_corners),
         )
-
-
-def window_starts(size: int, window: int, stride: int) -> list[int]:
-    """Space windows by the stride, with the last against the far edge."""
-    return [*range(0, size - window, stride), size - window]
 
 
 def _keeps(instance: Any, base: type, methods: tuple[str, ...]) -> bool:

@@ -14,6 +14,7 @@ from mmengine.optim import build_optim_wrapper
 from mmengine.registry import MODELS
 from torch import Tensor
 
+from ...ops._sliding import window_starts
 from .._config import is_segmenter
 from ._count import count
 from ._measure import Job, Step, measure, noting_failure, step_of
@@ -69,8 +70,6 @@ def _count(model_cfg: ConfigDict, part: str, shape: Shape) -> list[int]:
     test_cfg = model_cfg.get('test_cfg') or {}
     if test_cfg.get('mode') != 'slide':
         return count(model, shape)
-    from ...seg._segmentor import window_starts
-
     window = list(map(min, shape[2:], test_cfg['crop_size']))
     starts = map(window_starts, shape[2:], window, test_cfg['stride'])
     windows = math.prod(map(len, starts))

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ...ops._sliding import window_starts
+
 
 class Span(NamedTuple):
     """A window along one axis, and the part of it that no other stands for."""
@@ -50,7 +52,7 @@ def windows(model: Any, size: Sequence[int]) -> list[list[Span]]:
 
 def _spans(size: int, window: int, stride: int) -> list[Span]:
     window = min(window, size)
-    starts = [*range(0, size - window, stride), size - window]
+    starts = window_starts(size, window, stride)
     # Neighbours share their overlap evenly, so each place counts once.
     seams = [(a + window + b) / 2 for a, b in pairwise(starts)]
     borders = [0, *seams, math.inf]
