@@ -14,7 +14,15 @@ from .layers import (  # noqa: E402
     MMCVDicAttn,
     SelfAttention,
 )
-from .models import RVT, AdditiveAttentionPooling, DicAttnViT  # noqa: E402
+from .models import (  # noqa: E402
+    PCT,
+    RVT,
+    AdditiveAttentionPooling,
+    DicAttnViT,
+    PointCNN,
+    PointMAE,
+    PointNet2,
+)
 from .models._replace import replace_attention  # noqa: E402
 
 __version__ = '0.1.0'
@@ -24,6 +32,10 @@ __all__ = [
     'DicAttn2d',
     'DicAttnViT',
     'MMCVDicAttn',
+    'PCT',
+    'PointCNN',
+    'PointMAE',
+    'PointNet2',
     'RVT',
     'SelfAttention',
     '__version__',

@@ -2,7 +2,7 @@
 
 Each is a child of mmengine's root, so every host finds it by its scope.
 What subclasses a host registers when a config's ``custom_imports``
-names ``mmdicattn.seg`` or ``mmdicattn.cls``.
+names ``mmdicattn.seg``, ``mmdicattn.cls`` or ``mmdicattn.points``.
 """
 
 import mmengine

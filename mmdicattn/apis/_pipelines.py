@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from mmengine.config import Config
-from mmengine.dataset import Compose
+from mmengine.dataset import Compose, default_collate, pseudo_collate
 
 _SKIPPED = re.compile('Load|Mosaic')
 
@@ -35,6 +35,20 @@ def image_pipeline(dataset: Any) -> Compose:
     """Leave out the steps that read files, and those that mix several."""
     steps = dataset.pipeline
     return Compose([x for x in steps if not _SKIPPED.search(type_name(x))])
+
+
+def takes_clouds(cfg: Config) -> bool:
+    """Whether the model reads point clouds, and not images."""
+    loaders = (cfg.get(f'{x}_dataloader') for x in ('test', 'val', 'train'))
+    if not any(loaders):
+        return False
+    steps = dataset_of(cfg, 'test', 'val', 'train').pipeline
+    return any(step.get('input_key') == 'points' for step in steps)
+
+
+def collate(cfg: Config, samples: list[Any]) -> Any:
+    """mmpretrain's preprocessor would stack images, but not clouds."""
+    return (default_collate if takes_clouds(cfg) else pseudo_collate)(samples)
 
 
 def hands_over_rgb(dataset: Any) -> bool:

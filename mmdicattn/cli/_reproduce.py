@@ -21,7 +21,8 @@ def arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add(
         'name',
-        help='ade20k, camvid, table2, fig2, ablation, table3 or compact',
+        help='ade20k, camvid, table2, fig2, ablation, table3, table4, '
+        'modelnet40 or compact',
     )
     add(
         '--schedule',

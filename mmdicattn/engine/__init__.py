@@ -1,5 +1,6 @@
 """Hooks for the stock Runner."""
 
+from ._class_count import ClassCountHook
 from ._code_error import CodeErrorHook
 from ._dictionary_fit import DictionaryFitHook
 from ._distill import DistillHook
@@ -9,6 +10,7 @@ from ._mean_pixel_accuracy import MeanPixelAccuracyHook
 from ._resume_schedule import ResumeScheduleHook
 
 __all__ = [
+    'ClassCountHook',
     'CodeErrorHook',
     'DictionaryFitHook',
     'DistillHook',

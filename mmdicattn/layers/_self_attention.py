@@ -1,5 +1,6 @@
 """Fused multi-head self-attention, the baseline."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -35,9 +36,11 @@ class SelfAttention(nn.Module):
     Args:
         embed_dims: Channels of a token, C.
         num_heads: Defaults to one head for every 64 channels.
-        qkv_bias: Give the projections a bias. Defaults to True.
+        qkv_bias: Give the input projections a bias. Defaults to True.
         local: Add a 3x3 depthwise convolution of the input over the token
             grid, as ``DicAttn`` does of its codes. Defaults to False.
+        proj_bias: Give the output projection a bias. Defaults to
+            ``qkv_bias``.
     """
 
     local = False  # For a pickled layer that has none.
@@ -48,6 +51,7 @@ class SelfAttention(nn.Module):
         num_heads: int | None = None,
         qkv_bias: bool = True,
         local: bool = False,
+        proj_bias: bool | None = None,
     ) -> None:
         super().__init__()
         num_heads = count_heads(embed_dims, num_heads)
@@ -55,6 +59,12 @@ class SelfAttention(nn.Module):
         # It holds the weights under mmseg's names. Its own forward is not
         # called, because it builds the N x N matrix in CPU inference.
         self.attn = nn.MultiheadAttention(embed_dims, num_heads, bias=qkv_bias)
+        if proj_bias is not None:
+            check_flags(proj_bias=proj_bias)
+            bias = nn.Parameter(torch.zeros(embed_dims))
+            self.attn.out_proj.register_parameter(
+                'bias', bias if proj_bias else None
+            )
         self.local = local
         if local:
             C = embed_dims

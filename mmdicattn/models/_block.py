@@ -118,7 +118,7 @@ class Block(nn.Module):
     def forward(
         self,
         x: Tensor,
-        hw_shape: tuple[int, int],
+        hw_shape: tuple[int, int] | None,
         solved: Solved | None = None,
     ) -> Tensor:
         if self.with_cp and torch.is_grad_enabled():
@@ -128,7 +128,10 @@ class Block(nn.Module):
         return self._forward(x, hw_shape, solved)
 
     def _forward(
-        self, x: Tensor, hw_shape: tuple[int, int], solved: Solved | None
+        self,
+        x: Tensor,
+        hw_shape: tuple[int, int] | None,
+        solved: Solved | None,
     ) -> Tensor:
         if self.attn is not None:
             ready = {} if solved is None else {'_solved': solved}

@@ -11,6 +11,7 @@ from ._dual import DualAttention
 from ._external import ExternalAttention
 from ._hamburger import Hamburger
 from ._neighborhood import NeighborhoodAttention
+from ._offset import OffsetAttention
 from ._shifted_window import ShiftedWindowAttention
 from ._unfused import UnfusedSelfAttention
 from ._vars import VARSD
@@ -23,6 +24,7 @@ __all__ = [
     'ExternalAttention',
     'Hamburger',
     'NeighborhoodAttention',
+    'OffsetAttention',
     'ShiftedWindowAttention',
     'UnfusedSelfAttention',
     'VARSD',

@@ -12,6 +12,8 @@ class Data:
     train_size: int
     test_size: int
     has_val: bool = False  # If not, a tenth of the training set is held out.
+    unit: str = 'images'
+    slack: int = 0  # How far a whole copy's sizes may be from these.
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from ._cloud_experiments import small_pct, table4
 from ._design import Claim, Data, Experiment, Row
 
 _SEG, _CLS = 'Semantic Segmentation', 'Image Classification'
@@ -197,5 +198,7 @@ EXPERIMENTS = dict(
     fig2=_fig2(),
     ablation=_ablation(),
     table3=_table3(),
+    table4=table4(),
+    modelnet40=small_pct(),
     compact=_compact(),
 )

@@ -27,8 +27,7 @@ _CLAIMS = (
 )
 _OTHER_CLAIMS = (
     '[Speed](speed.md) sets Table 1 beside our timings, and '
-    '[`inspect`](inspect.md) draws the maps of Fig. 3. Table 4, on point '
-    'clouds, is not run.'
+    '[`inspect`](inspect.md) draws the maps of Fig. 3.'
 )
 
 

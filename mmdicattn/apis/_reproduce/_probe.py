@@ -9,7 +9,6 @@ from typing import Any
 
 import mmengine
 from mmengine.config import Config
-from mmengine.dataset import pseudo_collate
 from mmengine.device import get_device
 from mmengine.optim import build_optim_wrapper
 from mmengine.runner import autocast
@@ -18,6 +17,7 @@ from torch import no_grad
 from .._benchmark._measure import wait_for
 from .._data_check import check_data
 from .._launch import check_gpus
+from .._pipelines import collate
 from ._runs import Recipe, Run
 from ._schedules import SCHEDULES, is_attacked
 from ._subset import choose
@@ -78,11 +78,12 @@ def probe(recipe: Recipe) -> Probe:
     sizes = {split: len(dataset) for split, dataset in sets.items()}
     found = sizes['train'], sizes['test']
     whole = data.train_size, data.test_size
-    if found != whole and settings.schedule != 'smoke':
+    gap = max(abs(a - b) for a, b in zip(found, whole, strict=True))
+    if gap > data.slack and settings.schedule != 'smoke':
         raise ValueError(
             f'{data.name} has {whole[0]:,} training and {whole[1]:,} test '
-            f'images, but this copy has {found[0]:,} and {found[1]:,}. Only '
-            '--schedule smoke runs on a part of it.'
+            f'{data.unit}, but this copy has {found[0]:,} and {found[1]:,}. '
+            'Only --schedule smoke runs on a part of it.'
         )
 
     model = mmengine.MODELS.build(cfg.model).to(get_device())
@@ -90,7 +91,7 @@ def probe(recipe: Recipe) -> Probe:
     count = min(cfg.test_dataloader.batch_size, _CPU_BATCH)
     with no_grad():
         scoring = _time(
-            partial(model.eval().test_step, _batch(sets['test'], count))
+            partial(model.eval().test_step, _batch(cfg, sets['test'], count))
         )
     parameters = sum(p.numel() for p in model.parameters() if p.requires_grad)
     return Probe(parameters, sizes, step, scoring / count)
@@ -101,8 +102,8 @@ def _step_seconds(recipe: Recipe, model: Any, dataset: Any) -> float:
     on_cpu, loader = get_device() == 'cpu', cfg.train_dataloader
     size = max(loader.batch_size // recipe.settings.nproc, 1)
     count = min(size, _CPU_BATCH) if on_cpu else size
-    loading = _time(partial(_batch, dataset, count))
-    batch = _batch(dataset, count)
+    loading = _time(partial(_batch, cfg, dataset, count))
+    batch = _batch(cfg, dataset, count)
     optimiser = build_optim_wrapper(model, cfg.optim_wrapper)
     with autocast(enabled=recipe.settings.amp):
         step = _time(partial(model.train_step, batch, optimiser))
@@ -111,8 +112,8 @@ def _step_seconds(recipe: Recipe, model: Any, dataset: Any) -> float:
     return max(step, loading / max(loader.num_workers, 1))
 
 
-def _batch(dataset: Any, count: int) -> Any:
-    return pseudo_collate([dataset[i % len(dataset)] for i in range(count)])
+def _batch(cfg: Config, dataset: Any, count: int) -> Any:
+    return collate(cfg, [dataset[i % len(dataset)] for i in range(count)])
 
 
 def _time(work: Callable[[], object]) -> float:

@@ -1,10 +1,18 @@
 """The three forms of an experiment, and what each does to a config."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from mmengine.config import Config, ConfigDict
 
 _SMOKE_WIDTH = 32
+# The settings of each point backbone, and the width of its feature then.
+_SMOKE_CLOUDS: dict[str, tuple[dict[str, Any], int]] = {
+    'mmdicattn.PCT': (dict(embed_dims=32, num_centres=(64, 32)), 128),
+    'mmdicattn.PointCNN': (dict(base_channels=4, num_centres=(48,) * 3), 16),
+    'mmdicattn.PointMAE': (dict(embed_dims=32, num_centres=16), 64),
+    'mmdicattn.PointNet2': (dict(base_channels=8, num_centres=(64, 16)), 128),
+}
 
 
 @dataclass(frozen=True)
@@ -36,7 +44,8 @@ def apply_schedule(cfg: Config, name: str) -> None:
     if longest and loop[key] > longest:
         warm_up = cfg.param_scheduler[0]
         least = 1 if key == 'max_epochs' else longest // 20 + 2
-        warm_up.end = max(warm_up.end * longest // loop[key], least)
+        if warm_up.type == 'LinearLR':
+            warm_up.end = max(warm_up.end * longest // loop[key], least)
         loop[key] = longest
     if schedule.queries and is_attacked(cfg):
         cfg.test_cfg.queries = schedule.queries
@@ -53,7 +62,10 @@ def is_attacked(cfg: Config) -> bool:
 
 def _shrink(model: ConfigDict) -> None:
     backbone, width = model.backbone, _SMOKE_WIDTH
-    if backbone.type == 'mmdicattn.RVT':
+    if backbone.type in _SMOKE_CLOUDS:
+        settings, width = _SMOKE_CLOUDS[backbone.type]
+        backbone.update(settings)
+    elif backbone.type == 'mmdicattn.RVT':
         backbone.update(embed_dims=(width, 2 * width), depths=(1, 1))
         width *= 2
     elif 'arch' in backbone:  # Swin, whose width doubles with each stage.

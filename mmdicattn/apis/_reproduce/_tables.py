@@ -66,7 +66,9 @@ def method(experiment: Experiment, found: dict[str, Outcome]) -> list[str]:
             for label, one in searched.items()
         ),
     )
-    return [*sorted(set(map(_setup, finals))), search, *_cautions(searched)]
+    unit = next(iter(experiment.rows.values())).data.unit
+    setups = sorted({_setup(record, unit) for record in finals})
+    return [*setups, search, *_cautions(searched)]
 
 
 def data_name(record: Record) -> str:
@@ -92,13 +94,13 @@ def _search_cell(one: Outcome, lr: float) -> str:
     return f'**{cell}**' if lr == one.lr else cell
 
 
-def _setup(record: Record) -> str:
+def _setup(record: Record, unit: str) -> str:
     processes = f' × {record.processes}' * (record.processes > 1)
     options = ' '.join(f'{k}={v}' for k, v in record.cfg_options.items())
     overrides = f' Overrides: {options}' if options else ''
     return as_text(
         f'{data_name(record)}: {record.length} at batch {record.batch_size} '
-        f'on {record.train_images:,} images, scored on '
+        f'on {record.train_images:,} {unit}, scored on '
         f'{record.scored_images:,}. '
         f'{"Mixed precision" if record.amp else "Float32"} on '
         f'{record.hardware}{processes}, torch {record.versions["torch"]}.'

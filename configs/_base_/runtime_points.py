@@ -1,0 +1,25 @@
+_base_ = ['./runtime.py']
+
+default_scope = 'mmpretrain'
+custom_imports = dict(imports=['mmdicattn.points'])
+
+val_cfg = dict()
+test_cfg = dict()
+# 'gpu' gathers through the process group, on CPUs too: no shared disk.
+val_evaluator = [
+    dict(type='Accuracy', collect_device='gpu'),
+    # The mean of the classes' accuracies.
+    dict(
+        type='SingleLabelMetric',
+        items=['recall'],
+        prefix='mean',
+        collect_device='gpu',
+    ),
+]
+test_evaluator = val_evaluator
+
+default_hooks = dict(
+    logger=dict(type='LoggerHook', interval=50),
+    checkpoint=dict(type='CheckpointHook', interval=1, max_keep_ckpts=3),
+    class_count=dict(type='mmdicattn.ClassCountHook'),
+)

@@ -1,0 +1,5 @@
+_base_ = ['./pct_oa_scanobjectnn-pbt50rs.py']
+
+model = dict(
+    backbone=dict(attn_cfg=dict(_delete_=True, type='mmdicattn.DicAttn'))
+)

@@ -1,0 +1,1 @@
+_base_ = ['../_base_/points/pct.py', '../_base_/datasets/modelnet40.py']

@@ -1,0 +1,15 @@
+_base_ = ['../_base_/points/pointmae.py', '../_base_/datasets/scanobjectnn.py']
+
+model = dict(head=dict(num_classes=15))
+
+# Point-MAE's recipe drops no points.
+train_dataloader = dict(
+    dataset=dict(
+        pipeline=[
+            dict(type='mmdicattn.SamplePoints', num_points=1024),
+            dict(type='mmdicattn.NormalizePoints'),
+            dict(type='mmdicattn.RandomScaleShift'),
+            dict(type='PackInputs', input_key='points'),
+        ]
+    )
+)

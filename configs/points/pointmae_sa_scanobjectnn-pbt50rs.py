@@ -1,0 +1,4 @@
+_base_ = ['./pointmae_sa_scanobjectnn-objonly.py']
+
+train_dataloader = dict(dataset=dict(variant='PB_T50_RS'))
+val_dataloader = test_dataloader = train_dataloader

@@ -1,0 +1,6 @@
+_base_ = [
+    '../_base_/points/pointnet2.py',
+    '../_base_/datasets/scanobjectnn.py',
+]
+
+model = dict(head=dict(num_classes=15))
