@@ -7,6 +7,7 @@ from mmengine.config import Config
 
 from ._config import is_detector, is_segmenter, load_config
 from ._data_check import check_data
+from ._pipelines import refuse_clouds
 
 _SUFFIXES = {
     None: ('.pkl', '.pickle'),
@@ -71,6 +72,7 @@ def attack_config(args: Namespace) -> Config:
             f'Only a classifier can be attacked, and {args.config} is a '
             f'config of {cfg.default_scope}.'
         )
+    refuse_clouds(cfg, 'attack')
     cfg.test_cfg.type = 'mmdicattn.AttackLoop'
     for name in ('fgsm_eps', 'eps', 'steps', 'queries', 'seed'):
         if (value := getattr(args, name)) is not None:
@@ -138,6 +140,7 @@ def _require_file(checkpoint: str) -> str:
 
 
 def _draw_predictions(cfg: Config, args: Namespace) -> None:
+    refuse_clouds(cfg, 'Drawing predictions')
     hook = cfg.get('default_hooks', {}).get('visualization')
     if hook is None:
         raise ValueError(

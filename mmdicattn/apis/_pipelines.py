@@ -26,7 +26,7 @@ def dataset_of(cfg: Config, *splits: str) -> Any:
     if not dataset:
         raise ValueError(
             f'The config has no {splits[0]}_dataloader.dataset.pipeline, '
-            'which tells how to prepare an image.'
+            'which tells how to prepare an input.'
         )
     return dataset
 
@@ -39,11 +39,16 @@ def image_pipeline(dataset: Any) -> Compose:
 
 def takes_clouds(cfg: Config) -> bool:
     """Whether the model reads point clouds, and not images."""
-    loaders = (cfg.get(f'{x}_dataloader') for x in ('test', 'val', 'train'))
-    if not any(loaders):
+    try:
+        steps = dataset_of(cfg, 'test', 'val', 'train').pipeline
+    except ValueError:
         return False
-    steps = dataset_of(cfg, 'test', 'val', 'train').pipeline
     return any(step.get('input_key') == 'points' for step in steps)
+
+
+def refuse_clouds(cfg: Config, what: str) -> None:
+    if takes_clouds(cfg):
+        raise ValueError(f'{what} serves images only, and not point clouds.')
 
 
 def collate(cfg: Config, samples: list[Any]) -> Any:

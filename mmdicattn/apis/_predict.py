@@ -1,4 +1,4 @@
-"""``mmdicattn predict``: images in; label maps or class names out."""
+"""``mmdicattn predict``: images or clouds in; label maps or classes out."""
 
 import json
 import sys
@@ -10,47 +10,43 @@ from typing import Any
 import numpy as np
 from mmengine.config import Config
 from PIL import Image
-from rich.console import Console
-from rich.progress import track
 
 from ._config import is_detector, is_segmenter
-from ._images import find_images, read_image, refuse_unreadable
+from ._inputs import Skip, find_inputs
 from ._predictor import Predictor
 
 Results = Iterator[tuple[Path, np.ndarray, Any]]
 
 
 def predict(
-    cfg: Config, checkpoint: str, source: Path, out: Path, device: str | None
+    cfg: Config,
+    checkpoint: str,
+    source: Path,
+    out: Path,
+    device: str | None,
+    turn: str | None,
 ) -> None:
     if is_detector(cfg):
         raise ValueError(
             "predict serves segmenters and classifiers. Use mmdet's "
             'inference_detector for a detector.'
         )
-    root, names = _find_images(source, out)
+    inputs = find_inputs(cfg, source, _is_output_of(source, out), turn)
     predictor = Predictor(cfg, checkpoint, device)
-    unreadable: list[Path] = []
-
-    def results() -> Results:
-        bar = Console(stderr=True)
-        for name in track(names, 'Predicting', console=bar):
-            if (image := read_image(root / name)) is None:
-                unreadable.append(root / name)
-            else:
-                yield name, image, predictor(image)
-
+    results = (
+        (inputs.names[number], content, predictor(content))
+        for number, content in inputs.each('Predicting')
+    )
     out.mkdir(parents=True, exist_ok=True)
     if is_segmenter(cfg):
-        _write_masks(results(), _png_names(names), predictor, out)
+        _write_masks(results, _png_names(inputs.names), predictor, out)
     else:
-        _write_classes(results(), predictor, out)
-    done = len(names) - len(unreadable)
-    print(f'Wrote {done} of {len(names)} images to {out}', file=sys.stderr)
-    refuse_unreadable(unreadable)
+        _write_classes(results, inputs.unit, predictor, out)
+    print(f'Wrote {inputs.summary()} to {out}', file=sys.stderr)
+    inputs.refuse_unreadable()
 
 
-def _find_images(source: Path, out: Path) -> tuple[Path, list[Path]]:
+def _is_output_of(source: Path, out: Path) -> Skip:
     written = [(out / part).resolve() for part in ('labels', 'overlays')]
 
     def is_output(path: Path) -> bool:
@@ -61,7 +57,7 @@ def _find_images(source: Path, out: Path) -> tuple[Path, list[Path]]:
             f'Writing to {out} could overwrite files in {source}. Choose '
             'another --out-dir.'
         )
-    return find_images(source, skip=is_output)
+    return is_output
 
 
 def _png_names(names: list[Path]) -> dict[Path, Path]:
@@ -107,7 +103,9 @@ def _write_masks(
         )
 
 
-def _write_classes(results: Results, model: Predictor, out: Path) -> None:
+def _write_classes(
+    results: Results, unit: str, model: Predictor, out: Path
+) -> None:
     classes = model.metainfo.get('classes')
     rows = []
     for name, _, sample in results:
@@ -116,7 +114,7 @@ def _write_classes(results: Results, model: Predictor, out: Path) -> None:
         called = classes[label] if classes else str(label)
         rows.append(
             {
-                'image': str(name),
+                unit: str(name),
                 'label': label,
                 'class': called,
                 'score': score,
@@ -124,4 +122,4 @@ def _write_classes(results: Results, model: Predictor, out: Path) -> None:
         )
     (out / 'predictions.json').write_text(json.dumps(rows, indent=1) + '\n')
     for row in rows:
-        print('{image}\t{class}\t{score:.3f}'.format_map(row))
+        print(row[unit], row['class'], f'{row["score"]:.3f}', sep='\t')

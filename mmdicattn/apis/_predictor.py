@@ -1,4 +1,4 @@
-"""A trained model of either host, ready to be called on images."""
+"""A trained model of either host, ready to be called on its inputs."""
 
 import math
 from typing import Any
@@ -7,20 +7,20 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from mmengine.config import Config
-from mmengine.dataset import pseudo_collate
+from mmengine.dataset import default_collate, pseudo_collate
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import DATASETS, MODELS, init_default_scope
 from mmengine.structures import PixelData
 
 from ._checkpoint import load_weights
 from ._device import choose_device
-from ._pipelines import dataset_of, image_pipeline
+from ._pipelines import dataset_of, image_pipeline, takes_clouds
 
 _MAX_LOGITS = 2**28  # 1 GiB
 
 
 class Predictor:
-    """Runs the config's test pipeline and model on one BGR image."""
+    """Runs the config's test pipeline and model on one BGR image or cloud."""
 
     def __init__(
         self, cfg: Config, checkpoint: str, device: str | None = None
@@ -43,11 +43,14 @@ class Predictor:
             **dataset.get('metainfo', {}),
         }
         self._pipeline = image_pipeline(dataset)
+        self._takes_clouds = takes_clouds(cfg)
 
     def batch(
         self, image: np.ndarray, scored: tuple[int, ...] | None = None
     ) -> dict[str, Any]:
         """Prepare a batch of one, whose prediction has the size ``scored``."""
+        if self._takes_clouds:
+            return default_collate([self._pipeline(dict(points=image))])
         size = image.shape[:2]
         inputs = dict(img=image, img_shape=size, ori_shape=scored or size)
         return pseudo_collate([self._pipeline(inputs)])

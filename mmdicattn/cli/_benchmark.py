@@ -27,7 +27,7 @@ def arguments(parser: ArgumentParser) -> None:
         nargs='+',
         metavar='NAME',
         help='rows to time beside fused self-attention, such as dicattn ridge '
-        'hamburger (all)',
+        'hamburger (all of Table 1)',
     )
     add(
         '--size',
@@ -35,6 +35,13 @@ def arguments(parser: ArgumentParser) -> None:
         nargs='+',
         metavar='HxW',
         help="image sizes for CONFIG (the config's training size)",
+    )
+    add(
+        '--points',
+        type=count,
+        nargs='+',
+        metavar='N',
+        help="cloud sizes for CONFIG (the config's training size)",
     )
     device_argument(parser)
     add(

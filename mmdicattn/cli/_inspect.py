@@ -4,14 +4,12 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ..apis._config import load_config
-from ._shared import config_argument, count, device_argument
+from ._shared import count, device_argument, input_arguments
 
 
 def arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    config_argument(parser)
-    add('checkpoint')
-    add('images', type=Path, help='an image, or a folder of them')
+    input_arguments(parser)
     add(
         '--baseline',
         nargs=2,
@@ -23,12 +21,18 @@ def arguments(parser: ArgumentParser) -> None:
         '--num-shown',
         type=count,
         default=4,
-        help='images whose maps are drawn; all are measured (%(default)s)',
+        help='inputs whose maps are drawn; all are measured (%(default)s)',
     )
     add(
         '--num-atoms',
         type=count,
         help='atoms drawn for each block (all, up to 768 in the model)',
+    )
+    add(
+        '--up',
+        choices=['y', 'z'],
+        default='y',
+        help="the training data's up axis, to draw clouds by (%(default)s)",
     )
     device_argument(parser)
 
@@ -44,9 +48,11 @@ def run(args: Namespace) -> None:
         models.append(Model(load_config(config), checkpoint))
     inspect(
         models,
-        args.images,
+        args.inputs,
         args.out_dir,
         args.num_shown,
         args.num_atoms,
         args.device,
+        args.turn,
+        args.up,
     )

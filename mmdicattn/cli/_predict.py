@@ -4,14 +4,12 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ..apis._config import load_config
-from ._shared import config_argument, device_argument
+from ._shared import device_argument, input_arguments
 
 
 def arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    config_argument(parser)
-    add('checkpoint')
-    add('images', type=Path, help='an image, or a folder of them')
+    input_arguments(parser)
     add('--out-dir', type=Path, default='predictions', help='(%(default)s)')
     device_argument(parser)
 
@@ -20,4 +18,6 @@ def run(args: Namespace) -> None:
     from ..apis._predict import predict
 
     cfg = load_config(args.config, args.cfg_options)
-    predict(cfg, args.checkpoint, args.images, args.out_dir, args.device)
+    predict(
+        cfg, args.checkpoint, args.inputs, args.out_dir, args.device, args.turn
+    )

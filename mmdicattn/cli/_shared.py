@@ -2,6 +2,7 @@
 
 import re
 from argparse import ArgumentParser, ArgumentTypeError
+from pathlib import Path
 
 
 def count(text: str) -> int:
@@ -42,4 +43,17 @@ def config_argument(parser: ArgumentParser) -> None:
 def device_argument(parser: ArgumentParser) -> None:
     parser.add_argument(
         '--device', help='such as cpu or cuda:1 (a GPU if there is one)'
+    )
+
+
+def input_arguments(parser: ArgumentParser) -> None:
+    config_argument(parser)
+    parser.add_argument('checkpoint')
+    parser.add_argument(
+        'inputs', type=Path, help='an image or a cloud, or a folder of them'
+    )
+    parser.add_argument(
+        '--turn',
+        choices=['y-to-z', 'z-to-y'],
+        help="turn clouds from the files' up axis to the training data's",
     )

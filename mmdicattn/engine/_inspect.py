@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from mmengine.dataset import pseudo_collate
+from mmengine.dataset import default_collate, pseudo_collate
 from mmengine.dist import master_only
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
@@ -12,7 +12,7 @@ from mmengine.runner import Runner
 from ..layers._checks import check_counts
 from ..registry import HOOKS
 from ._layers import bare_model
-from ._white_box._inspector import Inspector
+from ._white_box._kinds import inspector_of, survey_of
 from ._white_box._survey import Survey
 from ._white_box._undisturbed import undisturbed
 
@@ -30,6 +30,8 @@ class InspectHook(Hook):
         num_images: Images to measure on. Defaults to 16.
         num_shown: Those of them whose maps are drawn. Defaults to 2.
         num_atoms: Atoms drawn for each block. Defaults to 8.
+        up: The axis that clouds are drawn with upwards, ``'y'`` or ``'z'``.
+            Defaults to ``'y'``.
     """
 
     # After DictionaryFitHook, so that the first look is at the true start.
@@ -41,6 +43,7 @@ class InspectHook(Hook):
         num_images: int = 16,
         num_shown: int = 2,
         num_atoms: int = 8,
+        up: str = 'y',
     ) -> None:
         check_counts(
             interval=interval,
@@ -48,7 +51,9 @@ class InspectHook(Hook):
             num_shown=num_shown,
             num_atoms=num_atoms,
         )
-        self.interval, self.num_images = interval, num_images
+        if up not in ('y', 'z'):
+            raise ValueError(f"up must be 'y' or 'z', got {up!r}.")
+        self.interval, self.num_images, self.up = interval, num_images, up
         self.num_shown, self.num_atoms = num_shown, num_atoms
 
     def before_train(self, runner: Runner) -> None:
@@ -59,7 +64,7 @@ class InspectHook(Hook):
                 'a part of a sharded one. Use `mmdicattn inspect` on a '
                 'checkpoint instead.'
             )
-        self._inspector = Inspector(bare_model(runner))
+        self._inspector = inspector_of(bare_model(runner), self.up)
         self._batches: list[Any] = []
         self._send(runner, runner.iter)
 
@@ -91,16 +96,19 @@ class InspectHook(Hook):
 
     def _survey(self, runner: Runner) -> Survey:
         data = (runner.val_loop or runner.train_loop).dataloader.dataset
+        inspector, meta = self._inspector, getattr(data, 'metainfo', {})
+        count = min(self.num_images, len(data))
+        survey = survey_of(inspector, meta, count)
         if not self._batches:
             # Not through the loader, whose workers and order are the loop's.
-            count = min(self.num_images, len(data))
             samples = (data[i * len(data) // count] for i in range(count))
-            self._batches = [pseudo_collate([sample]) for sample in samples]
-        batches, inspector = self._batches, self._inspector
-        survey = Survey(getattr(data, 'metainfo', {}), len(batches))
+            stacks = survey.unit == 'cloud'
+            collate = default_collate if stacks else pseudo_collate
+            self._batches = [collate([sample]) for sample in samples]
+        batches = self._batches
         for number, batch in enumerate(batches):
             survey.add(number, inspector.look(batch, number < self.num_shown))
         survey.add_cards(
-            self.num_atoms, lambda number: inspector.picture(batches[number])
+            self.num_atoms, lambda number: inspector.recall(batches[number])
         )
         return survey

@@ -9,8 +9,6 @@ from ..ops._modes import no_autocast, widen
 from ..registry import MODELS
 from ._tokens import hide
 
-_MAX_WEIGHTS = 2**24  # Held at a time.
-
 
 @MODELS.register_module()
 class OffsetAttention(nn.Module):
@@ -23,6 +21,8 @@ class OffsetAttention(nn.Module):
     Args:
         embed_dims: Channels of a token, C.
     """
+
+    _max_weights = 2**24  # Held at a time.
 
     def __init__(self, embed_dims: int) -> None:
         super().__init__()
@@ -45,7 +45,7 @@ class OffsetAttention(nn.Module):
         ones = torch.ones_like(v[..., :1])
         sent = zero_padding(widen(torch.cat([v, ones], 2)), mask)
         # The energies have no scale, and half precision cannot hold them.
-        q, rows = widen(q), max(_MAX_WEIGHTS // (B * N), 1)
+        q, rows = widen(q), max(self._max_weights // (B * N), 1)
         if rows >= N:
             received = _share(q, sent, q, mask)
         else:

@@ -27,8 +27,8 @@ _VARIANTS = dict(
 class ModelNet40(CloudDataset):
     """ModelNet40 as HDF5, as resampled text, or as the OFF meshes.
 
-    ``data_root`` is the unpacked folder of any of the three. The other
-    arguments are ``split`` and ``max_points``.
+    ``data_root`` is the unpacked folder of any of the three, and ``split``
+    is ``'train'`` or ``'test'``.
     """
 
     METAINFO = dict(classes=tuple(_MODELNET40.split()))

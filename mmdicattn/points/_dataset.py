@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from mmpretrain.datasets import BaseDataset
 
-from ..layers._checks import check_counts
 from ._many import read_clouds
+from ._transforms import points_to_read
 
 Samples = list[dict[str, Any]]
 
@@ -20,24 +20,17 @@ class CloudDataset(BaseDataset):
         data_root: The set's folder.
         split: ``'train'``, ``'val'`` or ``'test'``. A set that lacks one of
             the last two gives the other. Defaults to ``'train'``.
-        max_points: The most that are kept of a cloud that has its own file.
-            Defaults to 2048.
         **kwargs: Those of mmpretrain's ``BaseDataset``, such as ``pipeline``.
     """
 
     def __init__(
-        self,
-        data_root: str,
-        split: str = 'train',
-        max_points: int = 2048,
-        **kwargs: Any,
+        self, data_root: str, split: str = 'train', **kwargs: Any
     ) -> None:
         if split not in ('train', 'val', 'test'):
             raise ValueError(
                 f"split must be 'train', 'val' or 'test', got {split!r}."
             )
-        check_counts(max_points=max_points)
-        self.split, self.max_points = split, max_points
+        self.split = split
         self._root = Path(data_root).expanduser()
         super().__init__('', data_root=str(self._root), **kwargs)
 
@@ -45,7 +38,7 @@ class CloudDataset(BaseDataset):
         return [f'Split: \t{self.split}', f'Root: \t{self.data_root}']
 
     def _from_files(self, labels: dict[Path, int]) -> Samples:
-        clouds = read_clouds(list(labels), self.max_points)
+        clouds = read_clouds(list(labels), points_to_read(self.pipeline))
         return samples(clouds, labels.values())
 
     def _missing(self, what: str, cure: str) -> FileNotFoundError:

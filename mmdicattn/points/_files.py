@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from ..layers._checks import check_counts
 from ._extra import MissingExtra, library
 from ._text import read_table
 
-MIN_POINTS = 16
+MIN_POINTS, MAX_POINTS = 16, 2048
 
 
 def read_cloud(
-    path: str | PathLike[str], max_points: int = 2048
+    path: str | PathLike[str], max_points: int = MAX_POINTS
 ) -> np.ndarray:
     """Return a file's cloud as (N, 3) float32, centred on the origin.
 
@@ -25,7 +26,8 @@ def read_cloud(
     Raises:
         ValueError: It names the file and the cause.
     """
-    path = Path(path)
+    check_counts(max_points=max_points)
+    path = Path(path).expanduser()
     if not path.is_file():
         raise FileNotFoundError(f'There is no cloud file {path}.')
     if (reader := _READERS.get(path.suffix.lower())) is None:

@@ -21,7 +21,7 @@ class PointFolder(CloudDataset):
 
     Without split folders, a fixed fifth of each class is the test set. The
     classes are the folders' names in sorted order, unless ``classes`` lists
-    them. The other arguments are ``data_root``, ``split`` and ``max_points``.
+    them. The other arguments are ``data_root`` and ``split``.
     """
 
     def load_data_list(self) -> Samples:

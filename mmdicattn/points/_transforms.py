@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..layers._checks import check_counts, check_flags, is_finite
 from ..registry import TRANSFORMS
+from ._files import MAX_POINTS
 
 
 class _PointTransform(BaseTransform):
@@ -40,6 +41,12 @@ class SamplePoints(_PointTransform):
         if self.random:
             points = points[torch.randperm(len(points))]
         return points[torch.arange(self.num_points) % len(points)]
+
+
+def points_to_read(pipeline: Any) -> int:
+    """Enough of a file's points that the pipeline need not repeat any."""
+    steps = (x for x in pipeline.transforms if isinstance(x, SamplePoints))
+    return max([MAX_POINTS, *(step.num_points for step in steps)])
 
 
 @TRANSFORMS.register_module()

@@ -13,6 +13,7 @@ from mmengine.registry import init_default_scope
 
 from .._config import is_segmenter, load_config
 from .._device import choose_device
+from .._pipelines import takes_clouds
 from . import _data, _layers, _models, _report, _rivals
 from ._plot import plot
 from ._records import Record, Settings, save
@@ -24,7 +25,7 @@ TOKENS = [256 * 4**power for power in range(6)]
 def benchmark(args: Namespace) -> None:
     settings = _settings(args)
     if args.config is None:
-        _refuse(args, 'needs a CONFIG', 'size', 'cfg_options')
+        _refuse(args, 'needs a CONFIG', 'size', 'points', 'cfg_options')
         return _benchmark_layers(args, settings)
     _refuse(args, 'is for layers, not a CONFIG', 'shape', 'tokens', 'mixers')
     cfg = load_config(args.config, args.cfg_options)
@@ -33,6 +34,10 @@ def benchmark(args: Namespace) -> None:
             f'{args.config} has default_scope={cfg.get("default_scope")!r}, '
             'but only configs of mmseg and mmpretrain can be timed.'
         )
+    if takes_clouds(cfg):
+        _refuse(args, 'is for images. Clouds take --points', 'size')
+    else:
+        _refuse(args, 'is for clouds. Images take --size', 'points')
     return _benchmark_config(cfg, args, settings)
 
 
@@ -84,18 +89,17 @@ def _benchmark_config(
     # The optimiser would log a line for every parameter.
     MMLogger.get_current_instance().setLevel(logging.WARNING)
     titles = {name: _rivals.TITLES[name] for name in _rivals.rivals(cfg)}
-    batch = (cfg.get('train_dataloader') or {}).get('batch_size', 1)
-    channels = cfg.model.backbone.get('in_channels', 3)
-    sizes = args.size or [_models.training_size(cfg)]
+    if takes_clouds(cfg):
+        titles[_models.GROUPING] = 'Sampling and neighbour search alone'
+    shapes = _models.input_shapes(cfg, args.size, args.points)
     folder, records = _new_folder(args.work_dir), list[Record]()
     more: dict[str, object] = dict(
         config=args.config, cfg_options=args.cfg_options
     )
 
     print(f'{args.config}: {_report.treatment(settings)}\n', flush=True)
-    for size in sizes:
+    for shape in shapes:
         for part in ('backbone', 'model'):
-            shape = (batch, channels, *size)
             heading = f'The {part} on {"x".join(map(str, shape))}'
             if part == 'model' and is_segmenter(cfg):
                 heading += f', test mode {cfg.model.test_cfg.mode!r}'
@@ -110,7 +114,7 @@ def _benchmark_config(
             records += found
             save(folder / 'benchmark.json', settings, records, **more)
             table = _report.comparison(found, titles, _rivals.REFERENCE)
-            print(table, flush=True)
+            print(table + _report.shares(found, _models.GROUPING), flush=True)
 
     if 'training' in settings.modes and cfg.get('train_dataloader'):
         try:

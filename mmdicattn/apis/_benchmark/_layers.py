@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ...models._block import build_mixer
 from ...ops import _fused
+from ...peers import OffsetAttention
 from ._count import count
 from ._measure import Job, Step, measure, noting_failure, step_of
 from ._records import DTYPES, OK, TOO_SLOW, Record, Settings
@@ -19,9 +20,13 @@ Shape = tuple[int, int, int]
 
 class Mixer(NamedTuple):
     title: str
-    kind: str
+    kind: str | type
     arguments: dict[str, Any] = {}
     bare_products: int = 0
+
+
+class _PublishedOffsetAttention(OffsetAttention):
+    _max_weights = 2**62  # All N x N at once.
 
 
 def _dic_attn(title: str, products: int, **arguments: Any) -> Mixer:
@@ -41,6 +46,10 @@ MIXERS = {
     'neighborhood': Mixer('Dilated neighbourhoods', 'NeighborhoodAttention'),
     'lstm': Mixer('Bidirectional LSTM', 'BiLSTM'),
     'vars': Mixer('VARS-D', 'VARSD'),
+    'offset': Mixer('Offset attention, in bands', 'OffsetAttention'),
+    'offset-whole': Mixer(
+        'Offset attention, whole', _PublishedOffsetAttention
+    ),
     'ridge': _dic_attn('ridge', 2, coder='ridge'),
     'dicattn': _dic_attn('elastic net', 6),
     'dicattn-local': _dic_attn('local', 6, local=True),
@@ -63,7 +72,9 @@ def choose(names: Sequence[str] | None, device: str) -> list[str]:
             )
         if name not in usable:
             raise ValueError(f'{name} needs a CUDA device and Triton.')
-    return [n for n in usable if not names or n in (REFERENCE, *names)]
+    # PCT's attention is no part of Table 1.
+    wanted = names or [n for n in usable if not n.startswith('offset')]
+    return [n for n in usable if n in (REFERENCE, *wanted)]
 
 
 def floor_of(name: str) -> str:
@@ -142,8 +153,8 @@ def _grid(tokens: int) -> tuple[int, int]:
 def _build(name: str, width: int) -> torch.nn.Module:
     _, kind, arguments, _ = MIXERS[name]
     # In an odd block, windows are shifted and neighbourhoods dilated.
-    cfg = dict(type=f'mmdicattn.{kind}', **arguments)
-    return build_mixer(cfg, width, index=1)
+    kind = f'mmdicattn.{kind}' if isinstance(kind, str) else kind
+    return build_mixer(dict(type=kind, **arguments), width, index=1)
 
 
 def _randn(settings: Settings, *shape: int) -> Tensor:

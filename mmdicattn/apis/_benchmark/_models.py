@@ -16,12 +16,33 @@ from torch import Tensor
 
 from ...ops._sliding import window_starts
 from .._config import is_segmenter
+from .._pipelines import dataset_of, takes_clouds, type_name
 from ._count import count
 from ._measure import Job, Step, measure, noting_failure, step_of
 from ._records import DTYPES, Record, Settings
 from ._rivals import rivals
 
-Shape = tuple[int, int, int, int]
+Shape = tuple[int, ...]  # (B, C, H, W) for images, and (B, N, 3) for clouds.
+GROUPING = 'grouping'
+
+
+def input_shapes(
+    cfg: Config, sizes: list[Shape] | None, points: list[int] | None
+) -> list[Shape]:
+    batch = (cfg.get('train_dataloader') or {}).get('batch_size', 1)
+    if takes_clouds(cfg):
+        return [(batch, N, 3) for N in points or [_training_points(cfg)]]
+    channels = cfg.model.backbone.get('in_channels', 3)
+    return [(batch, channels, *x) for x in sizes or [training_size(cfg)]]
+
+
+def _training_points(cfg: Config) -> int:
+    for step in dataset_of(cfg, 'train', 'test', 'val').pipeline[::-1]:
+        if type_name(step) == 'SamplePoints':
+            return step.get('num_points', 1024)
+    raise ValueError(
+        'The config does not say how large its clouds are. Pass --points.'
+    )
 
 
 def training_size(cfg: Config) -> tuple[int, int]:
@@ -47,6 +68,9 @@ def measure_models(
             record.parameters, record.macs = _count(model_cfg, part, shape)
         prepare = partial(make_step, cfg, model_cfg, shape, mode, settings)
         jobs.append(Job(record, prepare))
+    if takes_clouds(cfg):
+        prepare = partial(_grouping_step, cfg.model, shape, settings)
+        jobs.append(Job(Record(GROUPING, part, shape, mode), prepare))
     measure(jobs, settings)
     return [job.record for job in jobs]
 
@@ -96,13 +120,21 @@ def _backbone_step(
     backbone.train(mode == 'training')
     if settings.compile:
         backbone.compile(dynamic=False)
-    images = torch.randn(shape, device=settings.device)
+    inputs = torch.randn(shape, device=settings.device)
 
     def forward() -> Tensor:
         with _autocast(settings):
-            return backbone(images)[-1]
+            return backbone(inputs)[-1]
 
     return step_of(forward, list(backbone.parameters()), mode)
+
+
+def _grouping_step(
+    model_cfg: ConfigDict, shape: Shape, settings: Settings
+) -> Step:
+    """Sampling and neighbour search, which have no backward pass."""
+    points = torch.randn(shape, device=settings.device)
+    return partial(_build(model_cfg, 'cpu').backbone._group, points)
 
 
 def _whole_model(
@@ -159,7 +191,11 @@ def _training_on(
 
 def _made_up_batch(shape: Shape, segments: bool) -> Callable[[], Any]:
     """Each call gives new samples, as a model writes its results in them."""
-    images = list(torch.randint(256, shape, dtype=torch.uint8))
+    inputs = (
+        torch.randn(shape)
+        if len(shape) == 3
+        else list(torch.randint(256, shape, dtype=torch.uint8))
+    )
     size = shape[2:]
     if segments:
         from mmengine.structures import PixelData
@@ -178,4 +214,4 @@ def _made_up_batch(shape: Shape, segments: bool) -> Callable[[], Any]:
         def sample() -> Any:
             return DataSample().set_gt_label(0)
 
-    return lambda: dict(inputs=images, data_samples=[sample() for _ in images])
+    return lambda: dict(inputs=inputs, data_samples=[sample() for _ in inputs])

@@ -34,7 +34,8 @@ def comparison(
         for mode in modes:
             record, time = found[name, mode], times[name, mode]
             row.append(_number(time) or record.status)
-            row.append(_ratio(times.get((reference, mode)), time))
+            is_rival = record.parameters is not None
+            row.append(_ratio(times.get((reference, mode)), is_rival and time))
             row.append(_number(record.peak_bytes, 2**20))
             if floor_of is not None:
                 row.append(_ratio(time, times.get((floor_of(name), mode))))
@@ -45,6 +46,19 @@ def comparison(
         if record.status == FAILED
     )
     return _markdown(rows) + '\n' + ''.join(failures)
+
+
+def shares(records: Sequence[Record], name: str) -> str:
+    """Say how much of the config's time goes to the row ``name``, if any."""
+    times = {
+        (record.name, record.mode): record.median_ms for record in records
+    }
+    parts = [
+        f'{time / whole:.0%} of {mode}'
+        for (row, mode), time in times.items()
+        if row == name and time and (whole := times['config', mode])
+    ]
+    return f'\nThe last row is {" and ".join(parts)}.\n' if parts else ''
 
 
 def growth(records: Sequence[Record], titles: Mapping[str, str]) -> str:

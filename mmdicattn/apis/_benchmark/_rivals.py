@@ -13,7 +13,9 @@ TITLES = {
     'config': 'This config',
     'sa': 'With fused self-attention',
     'stock': "mmseg's Segmenter",
+    'offset': 'With offset attention',
 }
+_HAVE_TWINS = 'mmdicattn.DicAttnViT', 'mmdicattn.PCT', 'mmdicattn.PointMAE'
 
 # What DicAttnViT shares with mmseg's VisionTransformer, defaults included.
 _SHARED = (
@@ -37,13 +39,20 @@ _SHARED = (
 def rivals(cfg: Config) -> dict[str, ConfigDict]:
     """Return the config's model and, if its backbone is ours, its twins."""
     models = dict(config=cfg.model)
-    if cfg.model.backbone.type != 'mmdicattn.DicAttnViT':
+    if (kind := cfg.model.backbone.type) not in _HAVE_TWINS:
         return models
-    models['sa'] = copy.deepcopy(cfg.model)
-    models['sa'].backbone.attn_cfg = dict(type='mmdicattn.SelfAttention')
+    models['sa'] = _twin(cfg.model, 'mmdicattn.SelfAttention')
+    if kind == 'mmdicattn.PCT':
+        models['offset'] = _twin(cfg.model, 'mmdicattn.OffsetAttention')
     if is_segmenter(cfg):
         models['stock'] = _stock_segmenter(cfg.model)
     return models
+
+
+def _twin(model: ConfigDict, mixer: str) -> ConfigDict:
+    twin = copy.deepcopy(model)
+    twin.backbone.attn_cfg = dict(type=mixer)
+    return twin
 
 
 def _stock_segmenter(model: ConfigDict) -> ConfigDict:

@@ -12,6 +12,7 @@ from mmengine.config import Config
 from ...layers._checks import check_counts
 from .._config import is_detector, load_config
 from .._files import staged
+from .._pipelines import refuse_clouds
 from .._predictor import Predictor
 from ._contract import advice, describe
 from ._slim import write_slim
@@ -69,6 +70,8 @@ def export(
     cfg = config if isinstance(config, Config) else load_config(str(config))
     if is_detector(cfg):
         raise ValueError('export serves segmenters and classifiers only.')
+    if out.suffix == '.onnx':
+        refuse_clouds(cfg, 'Export to ONNX')
     with staged(out.parent) as scratch:
         predictor = Predictor(cfg, checkpoint, 'cpu')
         _check_finite(predictor, checkpoint)

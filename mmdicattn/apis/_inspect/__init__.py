@@ -1,20 +1,20 @@
-"""``mmdicattn inspect``: images in; pictures, figures and one page out."""
+"""``mmdicattn inspect``: images or clouds in; pictures and one page out."""
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mmengine.config import Config
-from rich.console import Console
-from rich.progress import track
 
-from ...engine._white_box._inspector import Inspector, View
-from ...engine._white_box._survey import Survey
+from ...engine._white_box._inspector import View
+from ...engine._white_box._kinds import inspector_of, survey_of
 from ...engine._white_box._undisturbed import undisturbed
 from .._config import is_detector, is_segmenter
 from .._files import staged
-from .._images import find_images, read_image, refuse_unreadable
+from .._inputs import Images, Skip, find_inputs
+from .._pipelines import takes_clouds
 from .._predictor import Predictor
 from ._figures import write_figures
 from ._page import write_page
@@ -30,10 +30,10 @@ class Model(NamedTuple):
 class _Subject:
     """A loaded model, which looks at decoded files."""
 
-    def __init__(self, model: Model, device: str | None) -> None:
+    def __init__(self, model: Model, device: str | None, up: str) -> None:
         self.predictor = Predictor(*model, device)
         try:
-            self.inspector = Inspector(self.predictor.model)
+            self.inspector = inspector_of(self.predictor.model, up)
         except ValueError as error:
             raise ValueError(f'{model.checkpoint}: {error}') from None
 
@@ -41,10 +41,13 @@ class _Subject:
         with undisturbed(self.inspector.model):
             return self.inspector.look(self.predictor.batch(image), *options)
 
-    def picture(self, path: Path) -> Any:
-        if (image := read_image(path)) is None:
-            raise ValueError(f'{path} was changed or removed during the run.')
-        return self.inspector.picture(self.predictor.batch(image))
+    def recall(self, inputs: Images, number: int) -> Any:
+        if (content := inputs.read(name := inputs.names[number])) is None:
+            raise ValueError(
+                f'{inputs.root / name} was changed or removed during the run.'
+            )
+        with undisturbed(self.inspector.model):
+            return self.inspector.recall(self.predictor.batch(content))
 
 
 def inspect(
@@ -54,41 +57,42 @@ def inspect(
     num_shown: int,
     num_atoms: int | None,
     device: str | None,
+    turn: str | None,
+    up: str,
 ) -> None:
     """Look into the first model, with the maps of a second beside its own."""
     _check_tasks(models)
-    root, names = _find_images(source, out)
+    inputs = find_inputs(models[0].cfg, source, _is_in(source, out), turn)
     with staged(out) as scratch:
-        subject, *others = (_Subject(model, device) for model in models)
+        subject, *others = (_Subject(model, device, up) for model in models)
         _check_classes(subject, others)
-        survey = Survey(subject.predictor.metainfo, len(names))
-        unreadable: list[Path] = []
-        bar = Console(stderr=True)
-        for number, name in enumerate(track(names, 'Inspecting', console=bar)):
-            if (image := read_image(root / name)) is None:
-                unreadable.append(name)
-                continue
+        survey = survey_of(
+            subject.inspector, subject.predictor.metainfo, len(inputs.names)
+        )
+        for number, content in inputs.each('Inspecting'):
             is_shown = len(survey.maps) < num_shown
-            view = subject.look(image, is_shown)
+            view = subject.look(content, is_shown)
             beside = others if is_shown else []
-            views = [other.look(image, True, view.classes) for other in beside]
+            views = [x.look(content, True, view.classes) for x in beside]
             survey.add(number, view, *views)
         if not survey.tallies:
-            refuse_unreadable([root / name for name in unreadable])
+            inputs.refuse_unreadable()
 
         blocks = sum(bool(tally.uses) for tally in survey.tallies.values())
         survey.add_cards(
             num_atoms or max(_CARDS // max(blocks, 1), 1),
-            lambda number: subject.picture(root / names[number]),
+            partial(subject.recall, inputs),
         )
         for title, picture in survey.pictures():
             picture.save(scratch / f'{title}.png')
         write_figures(scratch / 'figures.json', survey)
         checkpoints = [model.checkpoint for model in models]
-        write_page(scratch, survey, checkpoints, names, unreadable)
-    done, page = len(names) - len(unreadable), out / 'index.html'
-    print(f'Inspected {done} of {len(names)} images: {page}', file=sys.stderr)
-    refuse_unreadable([root / name for name in unreadable])
+        write_page(
+            scratch, survey, checkpoints, inputs.names, inputs.unreadable
+        )
+    page = out / 'index.html'
+    print(f'Inspected {inputs.summary()}: {page}', file=sys.stderr)
+    inputs.refuse_unreadable()
 
 
 def _check_tasks(models: Sequence[Model]) -> None:
@@ -98,6 +102,11 @@ def _check_tasks(models: Sequence[Model]) -> None:
         raise ValueError(
             'The model and its --baseline must both be segmenters, or both '
             'classifiers.'
+        )
+    if len({takes_clouds(model.cfg) for model in models}) > 1:
+        raise ValueError(
+            'The model and its --baseline must both take images, or both '
+            'clouds.'
         )
 
 
@@ -116,11 +125,11 @@ def _check_classes(subject: _Subject, others: Sequence[_Subject]) -> None:
             )
 
 
-def _find_images(source: Path, out: Path) -> tuple[Path, list[Path]]:
+def _is_in(source: Path, out: Path) -> Skip:
     written = out.resolve()
     if written == (source.parent if source.is_file() else source).resolve():
         raise ValueError(
-            f'Writing to {out} could overwrite the images there. Choose '
+            f'Writing to {out} could overwrite the files there. Choose '
             'another --out-dir.'
         )
-    return find_images(source, lambda path: path.parent.resolve() == written)
+    return lambda path: path.parent.resolve() == written

@@ -12,7 +12,7 @@ from ._tally import PATCHES, AtomUse, Tally
 from ._tiles import Cell, Row, fit, heat
 
 _SIDE, _MAP_WIDTH, _STEP = 48, 64, 50
-_CARD = _MAP_WIDTH + PATCHES * _STEP, _STEP + _SIDE
+CARD = _MAP_WIDTH + PATCHES * _STEP, _STEP + _SIDE
 _COLUMNS = 4
 
 
@@ -24,11 +24,26 @@ class Card(NamedTuple):
     classes: dict[str, str]  # By weight and by code.
 
 
+class Slot(NamedTuple):
+    """The place on a card of one of an atom's largest values."""
+
+    canvas: Image.Image
+    tally: Tally
+    signal: str
+    atom: int
+    rank: int
+
+    @property
+    def row(self) -> int:
+        return list(self.tally.uses).index(self.signal)
+
+
 def draw_cards(
     tallies: Sequence[Tally],
     count: int,
     legend: Legend,
-    load: Callable[[int], np.ndarray],
+    size: tuple[int, int],
+    fill: Callable[[int, list[Slot]], None],
 ) -> dict[str, list[Card]]:
     """Draw each block's ``count`` most influential atoms."""
     cards: dict[str, list[Card]] = {}
@@ -37,28 +52,30 @@ def draw_cards(
         served = {name: use.classes() for name, use in tally.uses.items()}
         order = tally.influence().argsort(descending=True, stable=True)
         for atom in order[:count].tolist():
-            canvas = Image.new('RGB', _CARD, 'white')
+            canvas = Image.new('RGB', size, 'white')
             classes = {k: _listed(v[atom], legend) for k, v in served.items()}
             cards.setdefault(tally.name, []).append(
                 Card(atom, canvas, classes)
             )
-            for row, use in enumerate(tally.uses.values()):
+            for signal, use in tally.uses.items():
                 for rank in range(int(use.scores[atom].count_nonzero())):
-                    image = int(use.places[atom, rank, 0])
-                    wanted[image].append((canvas, row, use, atom, rank))
-    for image, jobs in wanted.items():
-        picture = load(image)
-        whole, small = (
-            Image.fromarray(picture),
-            fit(picture, _MAP_WIDTH, _SIDE),
-        )
-        for canvas, row, use, atom, rank in jobs:
-            corner = _MAP_WIDTH + 2 + rank * _STEP, row * _STEP
-            canvas.paste(_patch(whole, use, atom, rank), corner)
-            if rank == 0:
-                tile, _ = heat(small, use.maps[atom].numpy())
-                canvas.paste(tile, (_MAP_WIDTH - tile.width, row * _STEP))
+                    slot = Slot(canvas, tally, signal, atom, rank)
+                    wanted[int(use.places[atom, rank, 0])].append(slot)
+    for image, slots in wanted.items():
+        fill(image, slots)
     return cards
+
+
+def draw_patches(picture: np.ndarray, slots: list[Slot]) -> None:
+    whole, small = Image.fromarray(picture), fit(picture, _MAP_WIDTH, _SIDE)
+    for slot in slots:
+        canvas, tally, signal, atom, rank = slot
+        use, top = tally.uses[signal], slot.row * _STEP
+        corner = _MAP_WIDTH + 2 + rank * _STEP, top
+        canvas.paste(_patch(whole, use, atom, rank), corner)
+        if rank == 0:
+            tile, _ = heat(small, use.maps[atom].numpy())
+            canvas.paste(tile, (_MAP_WIDTH - tile.width, top))
 
 
 def as_rows(cards: Sequence[Card]) -> list[Row]:

@@ -19,9 +19,9 @@ _MAX_CLASSES = 16
 
 
 class View(NamedTuple):
-    """All that is known of one image."""
+    """All that is known of one image or cloud."""
 
-    picture: np.ndarray
+    picture: Any  # Its pixels, or a cloud's portrait.
     labels: Tensor  # The prediction: a map, of one pixel for a classifier.
     classes: list[int]  # Those with maps, which follow that of all tokens.
     readings: list[Reading]
@@ -46,6 +46,10 @@ class Inspector:
         if swaps_channels(prepare):
             image = image.flip(0)
         return image.permute(1, 2, 0).contiguous().numpy()
+
+    def recall(self, batch: dict[str, Any]) -> Any:
+        """What the atoms' cards are drawn from."""
+        return self.picture(batch)
 
     @torch.no_grad()
     def look(
@@ -95,13 +99,15 @@ class Inspector:
         queries = None
         if view.classes:
             members = labels[..., None] == torch.tensor(view.classes)
-            queries = _queries(call, members, support)
+            queries = weigh_queries(call, members, support)
         values = measure(call, queries) | dict(labels=labels)
         reading = Reading(call.site, down, across, values)
         return reading.select(owned(y, down), owned(x, across))
 
 
-def _queries(call: Call, members: Tensor, support: Tensor | None) -> Tensor:
+def weigh_queries(
+    call: Call, members: Tensor, support: Tensor | None
+) -> Tensor:
     """Weigh the tokens that attend: all patches, then each class's."""
     B, N, _ = call.x.shape
     on_grid = F.pad(members.to(call.x), (1, 0), value=1)

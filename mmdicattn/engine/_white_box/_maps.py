@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import partial
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from PIL import Image
 from torch import Tensor
 
 from ...layers import DicAttn
+from ...peers import OffsetAttention
 from ._inspector import View
 from ._tiles import Cell, Row, fit, heat, overlay
 
@@ -35,19 +35,15 @@ class Legend:
 
 
 def kind_of(layer: Any) -> str:
+    if isinstance(layer, OffsetAttention):
+        return 'offset attention'
     return 'Dic-Attn' if isinstance(layer, DicAttn) else 'self-attention'
 
 
-def draw_maps(views: list[View], legend: Legend) -> dict[str, list[Row]]:
-    """Return two sheets. A second view, the baseline's, alternates in each."""
-    by_class, by_block = zip(
-        *map(_rows, views, [legend] * 2, ['', 'Baseline: ']), strict=True
-    )
-    paired = [row for rows in zip_longest(*by_block) for row in rows if row]
-    return dict(classes=list(by_class), blocks=paired)
-
-
-def _rows(view: View, legend: Legend, prefix: str) -> tuple[Row, list[Row]]:
+def image_rows(
+    view: View, legend: Legend, prefix: str
+) -> tuple[Row, list[Row]]:
+    """Return the row of the classes' maps, and a row for each block."""
     names = ['all tokens', *map(legend.name, view.classes)]
     base = fit(view.picture, *_TILE)
     maps, cell = _maps(view, base), partial(_cell, base)

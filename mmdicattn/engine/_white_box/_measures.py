@@ -6,6 +6,7 @@ from torch import Tensor
 
 from ...layers import DicAttn, SelfAttention
 from ...ops._local import Local, add_neighbours
+from ...peers import OffsetAttention
 from ._sites import Call
 
 _QUERIES_AT_ONCE = 256
@@ -30,11 +31,12 @@ def measure(call: Call, queries: Tensor | None) -> dict[str, Tensor]:
             error_energy=(x - codes @ layer.atoms().T).square().sum(2),
         )
     if queries is not None:
-        received = (
-            _through_atoms(layer, weights, queries)
-            if isinstance(layer, DicAttn)
-            else _through_keys(layer, call, queries)
-        )
+        if isinstance(layer, DicAttn):
+            received = _through_atoms(layer, weights, queries)
+        elif isinstance(layer, SelfAttention):
+            received = _through_keys(layer, call, queries)
+        else:
+            received = _through_shares(layer, x, queries)
         # Mean 1 in each window, or its share of a class would hide all else.
         # A window without the class gets NaN.
         patches = F.normalize(queries[..., :1], p=1, dim=1)
@@ -64,6 +66,17 @@ def _through_keys(layer: SelfAttention, call: Call, queries: Tensor) -> Tensor:
             logits.masked_fill_(~call.mask[:, None, None], -torch.inf)
         received += logits.softmax(3).mean(1).mT @ queries[:, rows]
     return received
+
+
+def _through_shares(
+    layer: OffsetAttention, x: Tensor, queries: Tensor
+) -> Tensor:
+    """A token attends to another by that one's part in all it receives."""
+    q = layer.query(x)
+    bands = q.split(_QUERIES_AT_ONCE, 1)
+    totals = sum((band @ q.mT).softmax(2).sum(1)[..., None] for band in bands)
+    asked = queries / (1e-9 + totals)
+    return torch.cat([(band @ q.mT).softmax(2) @ asked for band in bands], 1)
 
 
 def _stream_energy(call: Call) -> Tensor:

@@ -15,6 +15,7 @@ from ...models._replace._windows import (
     TimmSwinDicAttn,
     mix_windows,
 )
+from ...peers import OffsetAttention
 
 Size = tuple[int, int]
 
@@ -23,7 +24,7 @@ class Site(NamedTuple):
     """A token mixer, and its place in the model."""
 
     name: str
-    layer: DicAttn | SelfAttention
+    layer: DicAttn | SelfAttention | OffsetAttention
     adapter: nn.Module  # What the host calls: often the layer itself.
     block: nn.Module  # Its input is the residual stream.
 
@@ -56,13 +57,13 @@ def find_sites(model: nn.Module) -> list[Site]:
     sites = [
         _site(model, path, layer)
         for path, layer in model.named_modules()
-        if isinstance(layer, DicAttn | SelfAttention)
+        if isinstance(layer, DicAttn | SelfAttention | OffsetAttention)
     ]
     if not sites:
         raise ValueError(
-            'There is nothing to inspect: the model has no mmdicattn.DicAttn '
-            "or mmdicattn.SelfAttention layer. A host's own attention and "
-            'the other peers are not drawn.'
+            'There is nothing to inspect: the model has no mmdicattn.DicAttn, '
+            "SelfAttention or OffsetAttention layer. A host's own attention "
+            'and the other peers are not drawn.'
         )
     return sites
 
@@ -83,11 +84,13 @@ def _site(model: nn.Module, path: str, layer: Any) -> Site:
 
 
 @contextmanager
-def recording(model: nn.Module, sites: Sequence[Site]) -> Iterator[list[Call]]:
+def recording(
+    model: nn.Module, sites: Sequence[Site], *grid: Size
+) -> Iterator[list[Call]]:
     """Yield a list, which gains a call whenever one of the mixers runs."""
     calls: list[Call] = []
     inputs: dict[nn.Module, list[Any]] = {}
-    patch_grids: list[Size] = []  # The hosts' ViTs tell their layers none.
+    patch_grids = list(grid)  # The hosts' ViTs tell their layers none.
 
     def note_inputs(module: nn.Module, args: Any, kwargs: Any) -> None:
         inputs[module] = [*args, *kwargs.values()]

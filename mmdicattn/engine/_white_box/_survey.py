@@ -1,20 +1,24 @@
 """One model's views of many images, gathered into figures and pictures."""
 
 from collections.abc import Callable, Iterator, Mapping
+from itertools import zip_longest
 from typing import Any
 
-import numpy as np
 from PIL import Image
 
-from ._atoms import Card, as_rows, draw_cards
+from ._atoms import CARD, Card, as_rows, draw_cards, draw_patches
 from ._chart import draw_chart
 from ._inspector import View
-from ._maps import Legend, draw_maps
+from ._maps import Legend, image_rows
 from ._tally import Tally
 from ._tiles import Row, draw_sheet
 
 
 class Survey:
+    unit, _card = 'image', CARD
+    _rows = staticmethod(image_rows)
+    _fill: Any = staticmethod(draw_patches)
+
     def __init__(self, metainfo: Mapping[str, Any], num_images: int) -> None:
         self.legend, self._num_images = Legend(metainfo), num_images
         self.tallies: dict[str, Tally] = {}
@@ -27,12 +31,25 @@ class Survey:
                 self.tallies[name] = Tally(reading.site, self._num_images)
             self.tallies[name].add(image, reading)
         if view.classes:
-            self.maps[image] = draw_maps([view, *baseline], self.legend)
+            self.maps[image] = self._sheets([view, *baseline])
 
-    def add_cards(self, count: int, load: Callable[[int], np.ndarray]) -> None:
-        """Call it last. ``load`` gives an image's picture by its number."""
+    def _sheets(self, views: list[View]) -> dict[str, list[Row]]:
+        """A second view, the baseline's, alternates with the first in each."""
+        drawn = map(self._rows, views, [self.legend] * 2, ['', 'Baseline: '])
+        by_class, by_block = zip(*drawn, strict=True)
+        paired = [row for two in zip_longest(*by_block) for row in two if row]
+        return dict(classes=list(by_class), blocks=paired)
+
+    def add_cards(self, count: int, load: Callable[[int], Any]) -> None:
+        """Call it last. ``load`` recalls an input by its number."""
         tallies = list(self.tallies.values())
-        self.cards = draw_cards(tallies, count, self.legend, load)
+        self.cards = draw_cards(
+            tallies,
+            count,
+            self.legend,
+            self._card,
+            lambda number, slots: self._fill(load(number), slots),
+        )
 
     def figures(self) -> dict[str, dict[str, float]]:
         return {name: tally.figures() for name, tally in self.tallies.items()}
@@ -42,6 +59,6 @@ class Survey:
         yield 'blocks', draw_chart(self.figures())
         for number, sheets in enumerate(self.maps.values(), 1):
             for name, rows in sheets.items():
-                yield f'image{number}_{name}', draw_sheet(rows)
+                yield f'{self.unit}{number}_{name}', draw_sheet(rows)
         for name, cards in self.cards.items():
             yield f'atoms_{name}', draw_sheet(as_rows(cards))

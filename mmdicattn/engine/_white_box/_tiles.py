@@ -39,11 +39,16 @@ def overlay(base: Image.Image, colours: np.ndarray) -> Image.Image:
 
 
 def heat(base: Image.Image, values: np.ndarray) -> tuple[Image.Image, str]:
-    """Draw a map, and say what its darkest and brightest colours mean."""
+    colours, scale = heat_colours(values)
+    return overlay(base, colours), scale
+
+
+def heat_colours(values: np.ndarray) -> tuple[np.ndarray, str]:
+    """Colour a map, and say what its darkest and brightest colours mean."""
     values = values.astype(np.float32)
     known = values[np.isfinite(values)]
     if not known.size:
-        return overlay(base, np.full((1, 1, 3), _UNKNOWN, np.uint8)), ''
+        return np.full((*values.shape, 3), _UNKNOWN, np.uint8), ''
     # One outlying token would leave all the others black.
     low, high = known.min(), np.quantile(known, 0.99)
     high = high if high > low else known.max()
@@ -52,7 +57,7 @@ def heat(base: Image.Image, values: np.ndarray) -> tuple[Image.Image, str]:
     colours = colormaps['inferno'](levels.clip(0, 1), bytes=True)[..., :3]
     colours[np.isnan(values)] = _UNKNOWN
     digits = 2 if high - low > 0.05 else 4
-    return overlay(base, colours), f'{low:.{digits}f} to {high:.{digits}f}'
+    return colours, f'{low:.{digits}f} to {high:.{digits}f}'
 
 
 def draw_sheet(rows: Sequence[Row]) -> Image.Image:

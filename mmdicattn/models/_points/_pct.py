@@ -7,18 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...layers._checks import check_counts
-from ...ops._points import nearest_points, pick
+from ...ops._points import pick
 from ...registry import MODELS
 from .._block import DIC_ATTN, Cfg, build_mixer, per_block
-from ._shared import (
-    PerPoint,
-    PointBackbone,
-    check_centres,
-    check_neighbours,
-    norm_and_relu,
-    point_mlp,
-    pooled,
-)
+from ._backbone import PointBackbone, Stage, check_centres
+from ._per_point import PerPoint, norm_and_relu, point_mlp, pooled
 
 
 class _Neighbourhood(nn.Module):
@@ -31,11 +24,11 @@ class _Neighbourhood(nn.Module):
             *norm_and_relu(2 * width), *point_mlp(2 * width, 2 * width)
         )
 
-    def forward(self, x: Tensor, centres: Tensor, near: Tensor) -> Tensor:
+    def forward(self, x: Tensor, near: Tensor) -> Tensor:
         # The first layer is linear, so each point meets it once, and not
         # once for every group that it is in.
         on_offset, on_centre = self.first.weight.chunk(2, 1)
-        own = F.linear(centres, on_centre - on_offset)
+        own = F.linear(pick(x, near[..., 0]), on_centre - on_offset)
         grouped = pick(F.linear(x, on_offset), near) + own[:, :, None]
         return pooled(self.rest, grouped)
 
@@ -78,7 +71,6 @@ class PCT(PointBackbone):
         attn_cfg: Cfg | Sequence[Cfg | None] | None = DIC_ATTN,
         init_cfg: Cfg | None = None,
     ) -> None:
-        super().__init__(init_cfg)
         C = embed_dims
         check_counts(
             embed_dims=C, num_layers=num_layers, num_neighbours=num_neighbours
@@ -86,9 +78,8 @@ class PCT(PointBackbone):
         if C % 4:
             raise ValueError(f'embed_dims must be a multiple of 4, got {C}.')
         check_centres(num_centres, 2)
-        check_neighbours(num_neighbours, num_centres[0])
-        self.num_centres, self.num_neighbours = num_centres, num_neighbours
-        self._num_centres = self._fewest_points = num_centres[0]
+        plan = [Stage(count, num_neighbours) for count in num_centres]
+        super().__init__(plan, init_cfg)
 
         self.stem = point_mlp(3, C // 4, C // 4)
         self.stages = nn.ModuleList(map(_Neighbourhood, (C // 4, C // 2)))
@@ -104,19 +95,12 @@ class PCT(PointBackbone):
         )
 
     def forward(self, points: Tensor) -> tuple[Tensor]:
-        index, first = self._centres(points)
-        second = first[:, : self.num_centres[1]]
-        near = nearest_points(first, points, self.num_neighbours)
-        x = self.stem(points)
-        x = self.stages[0](x, pick(x, index), near)
-        near = nearest_points(second, first, self.num_neighbours)
-        tokens = self.stages[1](x, x[:, : second.shape[1]], near)
+        groups = self._group(points)
+        tokens = self.stem(points)
+        for stage, group in zip(self.stages, groups, strict=True):
+            tokens = stage(tokens, group.near)
 
         x, outs = self.embed(tokens), []
         for block in self.layers:
             outs.append(x := block(x))
         return (pooled(self.fuse, torch.cat([*outs, tokens], 2)),)
-
-    def _token_centres(self, points: Tensor) -> Tensor:
-        """Where the mixers' last tokens lie, (B, M, 3)."""
-        return self._centres(points)[1][:, : self.num_centres[1]]

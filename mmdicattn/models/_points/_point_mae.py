@@ -7,17 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...layers._checks import check_counts, check_flags
-from ...ops._points import nearest_points, pick
 from ...registry import MODELS
 from .._block import DIC_ATTN, Block, Cfg, per_block, solve_blocks
 from .._checks import check_drop_path
-from ._shared import (
-    PerPoint,
-    PointBackbone,
-    max_pool,
-    norm_and_relu,
-    point_mlp,
-)
+from ._backbone import PointBackbone, Stage
+from ._per_point import PerPoint, max_pool, norm_and_relu, point_mlp
 
 
 class _PatchEmbed(nn.Module):
@@ -105,7 +99,7 @@ class PointMAE(PointBackbone):
         with_cp: bool = False,
         init_cfg: Cfg | None = None,
     ) -> None:
-        super().__init__(init_cfg)
+        super().__init__([Stage(num_centres, num_neighbours)], init_cfg)
         check_counts(
             embed_dims=embed_dims,
             num_layers=num_layers,
@@ -115,9 +109,7 @@ class PointMAE(PointBackbone):
         check_drop_path(drop_path_rate)
         check_flags(with_cls_token=with_cls_token, with_cp=with_cp)
         self.embed_dims, self.with_cls_token = embed_dims, with_cls_token
-        self.num_centres = self._num_centres = num_centres
-        self.num_neighbours = num_neighbours
-        self._fewest_points = max(num_centres, num_neighbours)
+        self.num_centres, self.num_neighbours = num_centres, num_neighbours
 
         self.patch_embed = _PatchEmbed(embed_dims)
         mixers = per_block(attn_cfg, num_layers, 'num_layers')
@@ -140,9 +132,8 @@ class PointMAE(PointBackbone):
 
     def _patches(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """Return the centres, and (B, G, k, 3) points relative to them."""
-        centres = self._token_centres(points)
-        near = nearest_points(centres, points, self.num_neighbours)
-        return centres, pick(points, near) - centres[:, :, None]
+        (groups,) = self._group(points)
+        return groups.centres, groups.offsets()
 
     def _encode(self, centres: Tensor, patches: Tensor) -> Tensor:
         x = self.patch_embed(patches)
@@ -154,10 +145,6 @@ class PointMAE(PointBackbone):
                 [self.cls_position.expand(shape), positions], 1
             )
         return self.encoder(x, positions)
-
-    def _token_centres(self, points: Tensor) -> Tensor:
-        """Where the mixers' last tokens lie, (B, M, 3)."""
-        return self._centres(points)[1]
 
 
 def _draw_weights(module: nn.Module) -> None:

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from ...layers._checks import check_counts
-from ...ops._points import nearest_points, pick
+from ...ops._points import pick
 from ...registry import MODELS
 from .._block import Cfg
-from ._shared import PerPoint, PointBackbone, check_centres, check_neighbours
+from ._backbone import Groups, PointBackbone, Stage, check_centres
+from ._per_point import PerPoint
 
-_WINDOWS = (8, 1), (12, 2), (16, 2), (16, 3)  # Neighbours and dilation.
+_NEIGHBOURS, _DILATIONS = (8, 12, 16, 16), (1, 2, 2, 3)
 
 
 def _dense(*widths: int) -> PerPoint:
@@ -38,9 +39,8 @@ class _Depthwise(nn.Module):
 class _XConv(nn.Module):
     """Reorder and weigh the neighbours by a learned matrix, and convolve."""
 
-    def __init__(self, before: int, after: int, k: int, dilation: int) -> None:
+    def __init__(self, before: int, after: int, k: int) -> None:
         super().__init__()
-        self.k, self.dilation = k, dilation
         lifted = before // 4 if before else after // 2
         depth = math.ceil(after / before) if before else 4
         self.lift = _dense(3, lifted, lifted)
@@ -61,17 +61,13 @@ class _XConv(nn.Module):
             *_dense((lifted + before) * depth, after),
         )
 
-    def forward(
-        self, centres: Tensor, points: Tensor, x: Tensor | None
-    ) -> Tensor:
-        near = nearest_points(centres, points, self.k * self.dilation)
-        near = near[..., :: self.dilation]
-        offsets = (pick(points, near) - centres[:, :, None]).flatten(0, 1)
+    def forward(self, groups: Groups, x: Tensor | None) -> Tensor:
+        near, offsets = groups.near, groups.offsets().flatten(0, 1)
         group = self.lift(offsets)  # (B x M, k, C)
         if x is not None:
             group = torch.cat([group, pick(x, near).flatten(0, 1)], 2)
         out = self.conv(self.matrix(offsets) @ group)
-        return out.unflatten(0, centres.shape[:2])
+        return out.unflatten(0, near.shape[:2])
 
 
 @MODELS.register_module()
@@ -94,32 +90,25 @@ class PointCNN(PointBackbone):
         num_centres: Sequence[int] = (384, 128, 128),
         init_cfg: Cfg | None = None,
     ) -> None:
-        super().__init__(init_cfg)
         check_counts(base_channels=(C := base_channels))
         if C < 4:
             raise ValueError(f'base_channels must be 4 at least, got {C}.')
         check_centres(num_centres, 3)
-        for window, offered in zip(_WINDOWS[2:], num_centres, strict=False):
-            check_neighbours(math.prod(window), offered)
-        self.num_centres = num_centres
-        self._num_centres = self._fewest_points = num_centres[0]
+        plan = map(Stage, [None, *num_centres], _NEIGHBOURS, _DILATIONS)
+        super().__init__(list(plan), init_cfg)
         widths = pairwise([0, C, 2 * C, 4 * C, 8 * C])
         self.stages = nn.ModuleList(
-            _XConv(*pair, *window)
-            for pair, window in zip(widths, _WINDOWS, strict=True)
+            _XConv(*pair, k)
+            for pair, k in zip(widths, _NEIGHBOURS, strict=True)
         )
         self.place = _dense(3, 2 * C, 2 * C)
         self.whole = _dense(10 * C, 8 * C, 4 * C)
         self.drop = nn.Dropout(0.8)
 
     def forward(self, points: Tensor) -> tuple[Tensor]:
-        sampled = self._centres(points)[1]
-        levels = [points, points, *(sampled[:, :n] for n in self.num_centres)]
-        x = None
-        for stage, (among, centres) in zip(
-            self.stages, pairwise(levels), strict=True
-        ):
-            x = stage(centres, among, x)
+        groups, x = self._group(points), None
+        for stage, group in zip(self.stages, groups, strict=True):
+            x = stage(group, x)
         assert x is not None
-        x = self.whole(torch.cat([self.place(levels[-1]), x], 2))
+        x = self.whole(torch.cat([self.place(groups[-1].centres), x], 2))
         return (self.drop(x).mean(1),)

@@ -6,18 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from ...layers._checks import check_counts
-from ...ops._points import nearest_points, pick
+from ...ops._points import pick
 from ...registry import MODELS
 from .._block import Cfg
-from ._shared import (
-    PointBackbone,
-    check_centres,
-    check_neighbours,
-    point_mlp,
-    pooled,
-)
-
-_BALLS = (32, 0.2), (64, 0.4)  # Neighbours and radius, in the unit ball.
+from ._backbone import PointBackbone, Stage, check_centres
+from ._per_point import point_mlp, pooled
 
 
 @MODELS.register_module()
@@ -38,12 +31,13 @@ class PointNet2(PointBackbone):
         num_centres: Sequence[int] = (512, 128),
         init_cfg: Cfg | None = None,
     ) -> None:
-        super().__init__(init_cfg)
-        check_counts(base_channels=base_channels)
+        check_counts(base_channels=(C := base_channels))
         check_centres(num_centres, 2)
-        check_neighbours(_BALLS[1][0], num_centres[0])
-        self.num_centres, C = num_centres, base_channels
-        self._num_centres = self._fewest_points = num_centres[0]
+        plan = [
+            Stage(num_centres[0], 32, radius=0.2),
+            Stage(num_centres[1], 64, radius=0.4),
+        ]
+        super().__init__(plan, init_cfg)
         self.stages = nn.ModuleList(
             [
                 point_mlp(3, C, C, 2 * C, bias=True),
@@ -53,15 +47,8 @@ class PointNet2(PointBackbone):
         self.whole = point_mlp(3 + 4 * C, 4 * C, 8 * C, 16 * C, bias=True)
 
     def forward(self, points: Tensor) -> tuple[Tensor]:
-        centres, x = self._centres(points)[1], None
-        for mlp, count, ball in zip(
-            self.stages, self.num_centres, _BALLS, strict=True
-        ):
-            centres = centres[:, :count]
-            near = nearest_points(centres, points, *ball)
-            group = pick(points, near) - centres[:, :, None]
-            if x is not None:
-                group = torch.cat([group, pick(x, near)], 3)
-            points, x = centres, pooled(mlp, group)
-        assert x is not None
-        return (pooled(self.whole, torch.cat([points, x], 2)),)
+        first, second = self._group(points)
+        x = pooled(self.stages[0], first.offsets())
+        x = torch.cat([second.offsets(), pick(x, second.near)], 3)
+        x = torch.cat([second.centres, pooled(self.stages[1], x)], 2)
+        return (pooled(self.whole, x),)

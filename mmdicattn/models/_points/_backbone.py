@@ -1,0 +1,96 @@
+"""The sampling and grouping that all point backbones share."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from mmengine.model import BaseModule
+from torch import Tensor
+
+from ...layers._checks import check_counts
+from ...ops._points import farthest_points, nearest_points, pick
+from .._block import Cfg
+
+
+class Stage(NamedTuple):
+    """How a stage groups the points that the one before has kept."""
+
+    centres: int | None  # None keeps all.
+    neighbours: int
+    dilation: int = 1
+    radius: float | None = None
+
+    @property
+    def reach(self) -> int:
+        return self.neighbours * self.dilation
+
+
+class Groups(NamedTuple):
+    among: Tensor  # (B, N, 3)
+    centres: Tensor  # (B, M, 3)
+    near: Tensor  # (B, M, k) indices into ``among``, the centre's own first.
+
+    def offsets(self) -> Tensor:
+        """The (B, M, k, 3) neighbours, as seen from their centres."""
+        return pick(self.among, self.near) - self.centres[:, :, None]
+
+
+class PointBackbone(BaseModule):
+    """It samples once: every stage takes the first of the same centres."""
+
+    def __init__(self, plan: Sequence[Stage], init_cfg: Cfg | None) -> None:
+        super().__init__(init_cfg)
+        for before, after in pairwise(plan):
+            _check_order(before, after)
+        self._plan = plan
+
+    def _group(self, points: Tensor) -> list[Groups]:
+        count = max(stage.centres or 0 for stage in self._plan)
+        self._check(points, max(count, *(x.reach for x in self._plan)))
+        sampled = pick(points, farthest_points(points, count))
+        groups = []
+        for stage in self._plan:
+            centres = sampled[:, : stage.centres] if stage.centres else points
+            near = nearest_points(centres, points, stage.reach, stage.radius)
+            groups.append(
+                Groups(points, centres, near[..., :: stage.dilation])
+            )
+            points = centres
+        return groups
+
+    def _check(self, points: Tensor, fewest: int) -> None:
+        if points.ndim != 3 or points.shape[2] != 3:
+            raise ValueError(
+                'Expected clouds of shape (B, N, 3), got '
+                f'{tuple(points.shape)}.'
+            )
+        if points.shape[1] < fewest:
+            raise ValueError(
+                f'{type(self).__name__} needs {fewest} points a cloud, got '
+                f'{points.shape[1]}. Raise num_points in the pipeline, or '
+                'give the backbone fewer centres or neighbours.'
+            )
+
+
+def check_centres(num_centres: Sequence[int], stages: int) -> None:
+    if not isinstance(num_centres, Sequence) or len(num_centres) != stages:
+        raise ValueError(
+            f'num_centres must list {stages} counts, got {num_centres!r}.'
+        )
+    for count in num_centres:
+        check_counts(num_centres=count)
+
+
+def _check_order(before: Stage, after: Stage) -> None:
+    if before.centres is None or after.centres is None:
+        return
+    if after.centres > before.centres:
+        raise ValueError(
+            'Each stage samples the one before, so num_centres cannot grow, '
+            f'got {before.centres} and then {after.centres}.'
+        )
+    if after.reach > before.centres:
+        raise ValueError(
+            f'A stage looks for {after.reach} neighbours among the '
+            f'{before.centres} centres of the one before. Raise num_centres.'
+        )
