@@ -27,6 +27,7 @@ model = dict(
     ),
     head=dict(in_channels=64, mid_channels=[16], num_classes=3),
 )
+optim_wrapper = dict(optimizer=dict(lr=0.015))
 train_cfg = dict(max_epochs=12, val_interval=12)
 """
 

@@ -29,6 +29,11 @@ def explain(error: Exception) -> str | None:
             f"{text} A label in the data is not below the head's "
             'num_classes: raise that, or correct the label.'
         )
+    if isinstance(error, AssertionError) and '`epoch_length`' in text:
+        return (
+            'The training samples do not fill one batch in each process. '
+            'Lower train_dataloader.batch_size.'
+        )
     raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
     if isinstance(error, ValueError) and raised_in.is_relative_to(_PACKAGE):
         return text

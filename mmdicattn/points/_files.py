@@ -1,5 +1,6 @@
 """One cloud from one file."""
 
+import re
 import warnings
 from os import PathLike
 from pathlib import Path
@@ -89,6 +90,7 @@ def _read_array(path: Path, _: int) -> np.ndarray:
 def _read_mesh(path: Path, count: int) -> np.ndarray:
     trimesh = library('trimesh')
     kind = path.suffix[1:].lower()
+    _check_length(path.read_bytes())
     with path.open('rb') as file:
         shape: Any = trimesh.load(
             file, kind, process=False, skip_materials=True
@@ -100,6 +102,22 @@ def _read_mesh(path: Path, count: int) -> np.ndarray:
     if not shape.area:
         raise ValueError('its faces have no area')
     return np.asarray(trimesh.sample.sample_surface(shape, count, seed=0)[0])
+
+
+def _check_length(data: bytes) -> None:
+    """trimesh would read a text mesh that was cut short as a smaller one."""
+    header, _, body = data.partition(b'end_header')
+    if body and b'format ascii' in header:
+        counts = re.findall(rb'^element\s+\S+\s+(\d+)', header, re.M)
+    elif off := re.match(rb'\W*C?OFF\s*(\d+)\s+(\d+).*', data):
+        counts, body = list(off.groups()), data[off.end() :]
+    else:
+        return
+    promised = sum(map(int, counts))
+    if (
+        found := sum(not x.isspace() for x in body.splitlines(True))
+    ) < promised:
+        raise ValueError(f'it ends after {found} of its {promised} rows')
 
 
 _READERS = {

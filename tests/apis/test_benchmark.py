@@ -46,7 +46,7 @@ def by(results, *keys):
 
 def test_the_table_has_every_row_in_both_modes(benchmark, capsys, tmp_path):
     results = benchmark('--shape', '2x24x16', '--tokens', 12, 24)
-    rows = [name for name in _layers.MIXERS if 'triton' not in name]
+    rows = [x for x in _layers.MIXERS if not re.search('triton|offset', x)]
     table = [r for r in results['records'] if r['shape'] == [2, 24, 16]]
     assert [(r['name'], r['mode']) for r in table] == [
         (name, mode)

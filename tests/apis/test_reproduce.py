@@ -45,6 +45,8 @@ def test_every_row_takes_a_step_in_its_smoke_form(name):
         for label in range(2)
     ]
     inputs = list(torch.randint(256, (2, 3, side, side)))
+    if ROWS[name].data.unit == 'clouds':
+        inputs = torch.rand(2, 256, 3)
     model = mmengine.MODELS.build(cfg.model)
     optimiser = mmengine.optim.build_optim_wrapper(model, cfg.optim_wrapper)
     log = model.train_step(

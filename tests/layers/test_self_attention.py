@@ -48,3 +48,14 @@ def test_local_is_a_flag_and_needs_the_grid():
         SelfAttention(12, local='no')
     with pytest.raises(ValueError, match='local=True .* pass hw_shape'):
         SelfAttention(12, local=True)(torch.randn(1, 4, 12))
+
+
+@pytest.mark.parametrize('qkv_bias', [False, True])
+def test_the_output_bias_is_chosen_apart(qkv_bias):
+    layer = SelfAttention(12, 3, qkv_bias, proj_bias=not qkv_bias)
+    biases = [name for name in layer.state_dict() if 'bias' in name]
+    assert biases == [f'attn.{"in_proj_" if qkv_bias else "out_proj."}bias']
+    x = torch.randn(2, 5, 12)
+    before = layer(x)
+    torch.nn.init.ones_(layer.get_parameter(biases[0]))
+    assert torch.allclose(layer(x), before + 1) != qkv_bias

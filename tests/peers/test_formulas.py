@@ -72,6 +72,13 @@ def acf(m, x, H, W):
     return normed(m.norm, linear(m.proj, mixed))
 
 
+def offset(m, x, H, W):
+    q = linear(m.query, x)
+    shares = (q @ q.mT).softmax(2)
+    weights = shares / (1e-9 + shares.sum(1, keepdim=True))
+    return torch.einsum('bij,bic->bjc', weights, linear(m.value, x))
+
+
 def hamburger(m, x, H, W):
     z = linear(m.proj_in, x).relu()
     b = torch.rand(len(x), C, 3, dtype=x.dtype) if m.training else m.bases
@@ -208,6 +215,7 @@ FORMULAS = dict(
     ShiftedWindowAttention=(local(7, windows(7, 0)), dict(num_heads=2)),
     NeighborhoodAttention=(local(7, neighbours(7, 1)), dict(num_heads=2)),
     BiLSTM=(bilstm, {}),
+    OffsetAttention=(offset, {}),
     VARSD=(vars_d, dict(num_heads=2)),
 )
 
@@ -258,3 +266,10 @@ def test_dual_attentions_fused_path_equals_its_cpu_path(monkeypatch):
     expected = mixer(x, (2, 3), mask)
     monkeypatch.setattr(torch.Tensor, 'is_cpu', False)
     assert_close(mixer(x, (2, 3), mask), expected)
+
+
+@pytest.mark.parametrize('room', [100, 1])
+def test_offset_attention_in_bands(room):
+    mixer = build('OffsetAttention')
+    mixer._max_weights = room
+    compare(mixer, offset, 3, 5)

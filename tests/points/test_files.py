@@ -132,6 +132,7 @@ def test_a_bad_file_is_named_with_its_cause(name, content, cause, tmp_path):
     [
         ('npy', np.save),
         ('off', write_off),
+        ('off', lambda path, x: write_off(path, x, [(0, 1, 2)] * 200)),
         ('ply', write_ply),
         ('ply', lambda path, x: write_ply(path, x, binary=True)),
     ],

@@ -22,6 +22,8 @@ def measure_data(cfg: Config, settings: Settings) -> dict[str, float]:
     loader_cfg = copy.deepcopy(cfg.train_dataloader)
     if 'CIFAR' in str(loader_cfg.dataset.get('type')):
         loader_cfg.dataset.download = False
+    if not loader_cfg.get('num_workers'):
+        loader_cfg.persistent_workers = False
     loader = Runner.build_dataloader(loader_cfg, seed=0)
     batches, train = _endless(loader), trainer(cfg, settings)
 
