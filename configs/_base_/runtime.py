@@ -10,8 +10,13 @@ resume = False
 
 # Ours are defaults, so that a config's own custom_hooks do not displace them.
 default_hooks = dict(
+    checkpoint_fit=dict(type='mmdicattn.CheckpointFitHook'),
     code_error=dict(type='mmdicattn.CodeErrorHook'),
+    data_check=dict(type='mmdicattn.DataCheckHook'),
+    exact_resume=dict(type='mmdicattn.ExactResumeHook'),
+    finite_loss=dict(type='mmdicattn.FiniteLossHook'),
     resume_schedule=dict(type='mmdicattn.ResumeScheduleHook'),
+    safe_stop=dict(type='mmdicattn.SafeStopHook'),
 )
 
 optim_wrapper = dict(

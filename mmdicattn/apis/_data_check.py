@@ -27,7 +27,7 @@ so that {root} holds
 def check_data(cfg: Any, *splits: str) -> None:
     """Check the image and mask folders of the splits' dataloaders."""
     for key in (f'{split}_dataloader' for split in splits):
-        for dataset in _datasets(cfg.get(key) or {}):
+        for dataset in datasets_in(cfg.get(key) or {}):
             root = dataset.get('data_root') or '.'
             kind = str(dataset.get('type')).split('.')[-1]
             for folder, suffix in _folders(dataset, root, kind):
@@ -48,11 +48,11 @@ def check_data(cfg: Any, *splits: str) -> None:
                 raise FileNotFoundError('\n'.join(filter(None, lines)))
 
 
-def _datasets(cfg: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+def datasets_in(cfg: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
     """Look through loaders and wrappers such as ConcatDataset."""
     inner = [cfg['dataset']] if 'dataset' in cfg else cfg.get('datasets', [])
     for child in inner:
-        yield from _datasets(child)
+        yield from datasets_in(child)
     if cfg and not inner:
         yield cfg
 

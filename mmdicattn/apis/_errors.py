@@ -1,14 +1,22 @@
 """Telling a user's mistake, which gets one message, from a bug."""
 
+import errno
 import traceback
 from pathlib import Path
 
+from .._data.problems import BadData
+
+_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 _PACKAGE = Path(__file__).parents[1]
 
 
 def explain(error: Exception) -> str | None:
     """Return the message for a mistake, or None if a traceback is due."""
     text = str(error)
+    if isinstance(error, BadData):  # A worker's comes inside its traceback.
+        return text.split(f'{BadData.__name__}: ', 1)[-1].strip()
+    if isinstance(error, OSError) and error.errno in _NO_ROOM:
+        return f'{text}. Free some space, and run the command again.'
     if isinstance(error, OSError) and (
         error.filename or isinstance(error, FileNotFoundError)
     ):

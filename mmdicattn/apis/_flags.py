@@ -5,6 +5,7 @@ from pathlib import Path
 
 from mmengine.config import Config
 
+from ..compat._latest import has_saved
 from ._config import is_detector, is_segmenter, load_config
 from ._data_check import check_data
 from ._pipelines import refuse_clouds
@@ -31,8 +32,7 @@ def train_config(args: Namespace) -> Config:
             )
         cfg.optim_wrapper.type = 'AmpOptimWrapper'
     if args.resume is not None:
-        cfg.resume = True
-        cfg.load_from = _resume_from(args.resume, cfg)
+        _resume(cfg, args.resume)
     if args.auto_scale_lr:
         if 'base_batch_size' not in (cfg.get('auto_scale_lr') or {}):
             raise ValueError(
@@ -58,6 +58,7 @@ def test_config(args: Namespace) -> Config:
         cfg.model = dict(cfg.tta_model, module=cfg.model)
         cfg.test_dataloader.dataset.pipeline = cfg.tta_pipeline
     if args.out and args.out_item != 'metrics' and is_segmenter(cfg):
+        _check_fits_a_byte(cfg)
         cfg.test_evaluator.output_dir = args.out
     else:
         _check_suffix(args.out, _SUFFIXES[args.out_item])
@@ -94,6 +95,15 @@ def _scoring_config(args: Namespace) -> Config:
     return cfg
 
 
+def _check_fits_a_byte(cfg: Config) -> None:
+    head = cfg.model.get('module', cfg.model).get('decode_head')
+    if isinstance(head, dict) and head.get('num_classes', 0) > 256:
+        raise ValueError(
+            "mmseg's label maps hold 256 classes at most. Use `mmdicattn "
+            'predict` in place of --out.'
+        )
+
+
 def _check_suffix(out: str | None, suffixes: tuple[str, ...]) -> None:
     if out and not out.endswith(suffixes):
         raise ValueError(f'--out must end in one of {suffixes}, got {out}.')
@@ -122,15 +132,13 @@ def _run_config(args: Namespace) -> Config:
     return cfg
 
 
-def _resume_from(flag: str, cfg: Config) -> str | None:
-    """None lets the Runner take the work folder's latest checkpoint."""
+def _resume(cfg: Config, flag: str) -> None:
     if flag != 'auto':
-        return _require_file(flag)
-    if Path(cfg.work_dir, 'last_checkpoint').exists():
-        return None
-    # Nothing to resume yet, so the config's starting weights still apply.
-    cfg.resume = cfg.get('load_from') is None
-    return cfg.get('load_from')
+        cfg.resume, cfg.load_from = True, _require_file(flag)
+    elif has_saved(cfg.work_dir):
+        cfg.resume, cfg.load_from = True, None  # The Runner finds the latest.
+    else:  # The config's starting weights still apply.
+        cfg.resume = cfg.get('load_from') is None
 
 
 def _require_file(checkpoint: str) -> str:

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from pathlib import Path
 
-import cv2
 import numpy as np
 
-_SUFFIXES = ('.bmp', '.jpeg', '.jpg', '.png', '.tif', '.tiff', '.webp')
+from .._data.folders import SUFFIXES, is_picture, walk
+from .._data.pictures import read_picture
+from .._data.problems import BadData
 
 
 def find_images(
@@ -17,30 +18,16 @@ def find_images(
         raise FileNotFoundError(f'There is no image or folder {source}.')
     if source.is_file():
         return source.parent, [Path(source.name)]
-    names = [
-        name
-        for name in sorted(p.relative_to(source) for p in source.rglob('*'))
-        if name.suffix.lower() in _SUFFIXES
-        and not any(part.startswith('.') for part in name.parts)
-        and not skip(source / name)
-    ]
-    if not names:
+    names = sorted(map(Path, filter(is_picture, walk(source))))
+    if not (names := [name for name in names if not skip(source / name)]):
         raise FileNotFoundError(
-            f'{source} holds no image ({", ".join(_SUFFIXES)}).'
+            f'{source} holds no image ({", ".join(SUFFIXES)}).'
         )
     return source, names
 
 
-def read_image(path: Path) -> np.ndarray | None:
-    """Decode as the hosts' LoadImageFromFile does."""
+def read_image(path: Path, bits: int | None) -> np.ndarray | None:
     try:
-        return cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR)
-    except (OSError, cv2.error):
+        return read_picture(path, bits).pixels
+    except BadData:
         return None
-
-
-def refuse_unreadable(paths: list[Path]) -> None:
-    """Call it once the other images are done."""
-    if paths:
-        listed = ', '.join(map(str, paths))
-        raise ValueError(f'These files are not readable images: {listed}')

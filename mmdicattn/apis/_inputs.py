@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from mmengine.config import Config
@@ -10,8 +11,10 @@ from mmengine.registry import init_default_scope
 from rich.console import Console
 from rich.progress import track
 
-from ._images import find_images, read_image, refuse_unreadable
-from ._pipelines import dataset_of, takes_clouds
+from .._data.pictures import read_picture
+from .._data.problems import BadData
+from ._images import find_images
+from ._pipelines import dataset_of, image_bits, takes_clouds
 
 Skip = Callable[[Path], bool]
 # Quarter turns about x, for rows of points.
@@ -22,15 +25,30 @@ _TURNS = {
 }
 
 
+class Reading(NamedTuple):
+    """What the user has said of the files."""
+
+    turn: str | None = None
+    bits: int | None = None
+
+
 class Images:
     unit = 'image'
 
-    def __init__(self, root: Path, names: list[Path]) -> None:
-        self.root, self.names = root, names
+    def __init__(
+        self, root: Path, names: list[Path], bits: int | None = None
+    ) -> None:
+        self.root, self.names, self._bits = root, names, bits
         self.unreadable: list[Path] = []
+        self.orientation = 1  # The EXIF tag of the last that was read.
+        self._causes: list[str] = []
 
     def read(self, name: Path) -> np.ndarray | None:
-        return read_image(self.root / name)
+        try:
+            return self._decode(self.root / name)
+        except BadData as error:
+            self._causes.append(str(error))
+            return None
 
     def each(self, doing: str) -> Iterator[tuple[int, np.ndarray]]:
         """Yield those that can be read, with their places in ``names``."""
@@ -47,7 +65,13 @@ class Images:
 
     def refuse_unreadable(self) -> None:
         """Call it once the others are done."""
-        refuse_unreadable([self.root / name for name in self.unreadable])
+        if self._causes:
+            head = f'These files are not readable {self.unit}s:'
+            raise ValueError(f'{head} ' + '\n'.join(self._causes))
+
+    def _decode(self, path: Path) -> np.ndarray:
+        pixels, self.orientation = read_picture(path, self._bits)
+        return pixels
 
 
 class Clouds(Images):
@@ -58,33 +82,28 @@ class Clouds(Images):
     ) -> None:
         super().__init__(root, names)
         self._count, self._turn = count, _TURNS[turn].astype(np.float32)
-        self._causes: list[str] = []
 
-    def read(self, name: Path) -> np.ndarray | None:
+    def _decode(self, path: Path) -> np.ndarray:
         from ..points._extra import MissingExtra
         from ..points._files import read_cloud
 
         try:
-            return read_cloud(self.root / name, self._count) @ self._turn
+            return read_cloud(path, self._count) @ self._turn
         except MissingExtra:
             raise
         except (FileNotFoundError, ValueError) as error:
-            self._causes.append(str(error))
-            return None
-
-    def refuse_unreadable(self) -> None:
-        if self._causes:
-            raise ValueError('\n'.join(self._causes))
+            raise BadData(error) from error
 
 
 def find_inputs(
-    cfg: Config, source: Path, skip: Skip, turn: str | None
+    cfg: Config, source: Path, skip: Skip, reading: Reading
 ) -> Images:
     if takes_clouds(cfg):
-        return _find_clouds(cfg, source, turn)
-    if turn is not None:
+        return _find_clouds(cfg, source, reading.turn)
+    if reading.turn is not None:
         raise ValueError('--turn is for clouds, and the model takes images.')
-    return Images(*find_images(source, skip))
+    bits = reading.bits or image_bits(dataset_of(cfg, 'test', 'val'))
+    return Images(*find_images(source, skip), bits)
 
 
 def _find_clouds(cfg: Config, source: Path, turn: str | None) -> Clouds:

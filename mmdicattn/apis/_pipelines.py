@@ -37,6 +37,12 @@ def image_pipeline(dataset: Any) -> Compose:
     return Compose([x for x in steps if not _SKIPPED.search(type_name(x))])
 
 
+def image_bits(dataset: Any) -> int | None:
+    """How many bits of a 16-bit file make white, if the pipeline says."""
+    loaders = (x for x in dataset.pipeline if type_name(x) == 'LoadImage')
+    return next((step.get('bits') for step in loaders), None)
+
+
 def takes_clouds(cfg: Config) -> bool:
     """Whether the model reads point clouds, and not images."""
     try:

@@ -11,11 +11,14 @@ import numpy as np
 from mmengine.config import Config
 from PIL import Image
 
+from .._data.encoding import Encoding
+from .._data.pictures import as_stored
 from ._config import is_detector, is_segmenter
-from ._inputs import Skip, find_inputs
+from ._inputs import Images, Reading, Skip, find_inputs
 from ._predictor import Predictor
 
 Results = Iterator[tuple[Path, np.ndarray, Any]]
+_FOLDERS = 'labels', 'masks', 'overlays'
 
 
 def predict(
@@ -24,14 +27,14 @@ def predict(
     source: Path,
     out: Path,
     device: str | None,
-    turn: str | None,
+    reading: Reading,
 ) -> None:
     if is_detector(cfg):
         raise ValueError(
             "predict serves segmenters and classifiers. Use mmdet's "
             'inference_detector for a detector.'
         )
-    inputs = find_inputs(cfg, source, _is_output_of(source, out), turn)
+    inputs = find_inputs(cfg, source, _is_output_of(source, out), reading)
     predictor = Predictor(cfg, checkpoint, device)
     results = (
         (inputs.names[number], content, predictor(content))
@@ -39,7 +42,7 @@ def predict(
     )
     out.mkdir(parents=True, exist_ok=True)
     if is_segmenter(cfg):
-        _write_masks(results, _png_names(inputs.names), predictor, out)
+        _write_masks(results, inputs, predictor, out)
     else:
         _write_classes(results, inputs.unit, predictor, out)
     print(f'Wrote {inputs.summary()} to {out}', file=sys.stderr)
@@ -47,7 +50,7 @@ def predict(
 
 
 def _is_output_of(source: Path, out: Path) -> Skip:
-    written = [(out / part).resolve() for part in ('labels', 'overlays')]
+    written = [(out / part).resolve() for part in _FOLDERS]
 
     def is_output(path: Path) -> bool:
         return any(map(path.resolve().is_relative_to, written))
@@ -71,7 +74,7 @@ def _png_names(names: list[Path]) -> dict[Path, Path]:
 
 
 def _write_masks(
-    results: Results, targets: dict[Path, Path], model: Predictor, out: Path
+    results: Results, inputs: Images, model: Predictor, out: Path
 ) -> None:
     from mmseg.visualization import SegLocalVisualizer
 
@@ -83,6 +86,7 @@ def _write_masks(
     painter = SegLocalVisualizer(alpha=0.5)
     painter.dataset_meta = dict(classes=classes, palette=palette)
     (out / 'classes.txt').write_text('\n'.join(classes) + '\n', 'utf-8')
+    targets, encoding = _png_names(inputs.names), Encoding.of(model.metainfo)
 
     for name, image, sample in results:
         labels = sample.pred_sem_seg.data[0].cpu().numpy()
@@ -91,9 +95,11 @@ def _write_masks(
         else:
             label_map = Image.fromarray(labels.astype(np.uint8))
             label_map.putpalette(np.array(palette, np.uint8).tobytes())
-        path = out / 'labels' / targets[name]
-        path.parent.mkdir(parents=True, exist_ok=True)
-        label_map.save(path)
+        _save(label_map, out / 'labels' / targets[name])
+        if encoding is not None:
+            if encoding.exif == 'stored':
+                labels = as_stored(labels, inputs.orientation)
+            _save(encoding.encode(labels), out / 'masks' / targets[name])
         painter.add_datasample(
             name.name,
             image[..., ::-1].copy(),
@@ -101,6 +107,11 @@ def _write_masks(
             draw_gt=False,
             out_file=str(out / 'overlays' / targets[name]),
         )
+
+
+def _save(picture: Image.Image, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    picture.save(path)
 
 
 def _write_classes(

@@ -9,12 +9,14 @@ import mmengine
 from mmengine.config import Config
 from mmengine.dist import is_main_process
 from mmengine.evaluator import DumpResults
+from mmengine.hooks import Hook
 from mmengine.model import BaseTTAModel
 from mmengine.runner import Runner
 from torch import distributed
 
+from ..compat._latest import warn_of_nothing
 from ..engine._layers import bare_model
-from ._checkpoint import load_weights
+from ._checkpoint import load_weights, read_checkpoint
 from ._config import is_segmenter
 from ._launch import check_gpus, launched_processes
 
@@ -30,8 +32,19 @@ def _runner(cfg: Config) -> Iterator[Runner]:
         distributed.destroy_process_group()
 
 
-def train(cfg: Config) -> None:
+class _NothingToResume(Hook):
+    """Says so where it is seen, after the config and the weights' log."""
+
+    def before_train(self, runner: Runner) -> None:
+        warn_of_nothing(runner.work_dir)
+
+
+def train(cfg: Config, asked_to_resume: bool = False) -> None:
+    if cfg.get('resume') and cfg.get('load_from'):
+        read_checkpoint(cfg.load_from)
     with _runner(cfg) as runner:
+        if asked_to_resume and not cfg.resume:
+            runner.register_hook(_NothingToResume())
         runner.train()
 
 

@@ -11,10 +11,12 @@ from ..apis import _errors
 from . import (
     _attack,
     _benchmark,
+    _check_data,
     _convert,
     _demo,
     _export,
     _inspect,
+    _new_config,
     _predict,
     _reproduce,
     _runs,
@@ -23,10 +25,20 @@ from . import (
 __all__ = ['main']
 
 _COMMANDS = {
+    'new-config': (
+        'write a config for your own images',
+        _new_config.arguments,
+        _new_config.run,
+    ),
+    'check-data': (
+        "read all of a config's data, and report what is wrong",
+        _check_data.arguments,
+        _check_data.run,
+    ),
     'train': ('train a model', _runs.train_arguments, _runs.run),
     'test': ('score a checkpoint', _runs.test_arguments, _runs.run),
     'predict': (
-        'segment or classify images',
+        'segment or classify images, or classify clouds',
         _predict.arguments,
         _predict.run,
     ),
@@ -67,6 +79,8 @@ _COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> None:
     """Run the command line ``mmdicattn ARGV``."""
     argv = sys.argv[1:] if argv is None else argv
+    if argv[1:] and argv[0] == 'predict' and argv[1].endswith('.pth'):
+        argv = [*argv[:2], *argv[1:]]  # The checkpoint is its own config.
     args = _parser().parse_args(argv)
     args.argv = argv
     try:
@@ -86,6 +100,8 @@ def _parser() -> ArgumentParser:
     for name, (summary, add_arguments, _) in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
         add_arguments(command)
+        if name == 'new-config':  # It reads none.
+            continue
         command.add_argument(
             '--cfg-options',
             nargs='+',

@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ..apis._config import load_config
+from ..apis._inputs import Reading
 from ._shared import count, device_argument, input_arguments
 
 
@@ -53,6 +54,6 @@ def run(args: Namespace) -> None:
         args.num_shown,
         args.num_atoms,
         args.device,
-        args.turn,
+        Reading(args.turn, args.image_bits),
         args.up,
     )

@@ -70,7 +70,8 @@ def test_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     # Read before any launch, so that a mistake is reported only once.
     if args.command == 'train':
-        start(args, partial(_run.train, _flags.train_config(args)))
+        cfg = _flags.train_config(args)
+        start(args, partial(_run.train, cfg, args.resume is not None))
     else:
         start(args, partial(_run.test, _flags.test_config(args), args))
 

@@ -46,6 +46,16 @@ def device_argument(parser: ArgumentParser) -> None:
     )
 
 
+def bits_argument(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        '--image-bits',
+        type=int,
+        choices=range(8, 17),
+        metavar='N',
+        help='how many bits of a 16-bit image make white, such as 12',
+    )
+
+
 def input_arguments(parser: ArgumentParser) -> None:
     config_argument(parser)
     parser.add_argument('checkpoint')
@@ -57,3 +67,4 @@ def input_arguments(parser: ArgumentParser) -> None:
         choices=['y-to-z', 'z-to-y'],
         help="turn clouds from the files' up axis to the training data's",
     )
+    bits_argument(parser)

@@ -9,12 +9,16 @@ from functools import cache
 from . import (
     _bases,
     _compile,
+    _config_text,
     _cpu_amp,
     _cpu_distributed,
+    _latest,
+    _loaders,
     _missing_ops,
     _multimodal,
     _resume,
     _safe_loading,
+    _safe_saving,
     _unsafe_loading,
 )
 
@@ -33,6 +37,10 @@ def apply() -> None:
         _cpu_amp,
         _compile,
         _resume,
+        _loaders,
+        _safe_saving,
+        _latest,
         _bases,
+        _config_text,
     ):
         module.patch()

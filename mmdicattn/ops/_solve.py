@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ._coders import Coder, solve_elastic_net, solve_ridge
@@ -23,7 +22,10 @@ class Solved(NamedTuple):
 
 def unit_atoms(dictionary: Tensor) -> Tensor:
     """Normalise the columns of (..., C, K), in float32 at least."""
-    return F.normalize(widen(dictionary), dim=-2)
+    wide = widen(dictionary)
+    lengths = torch.linalg.vector_norm(wide, dim=-2, keepdim=True)
+    # Dividing a zero atom by an epsilon would give it a gradient of 1e12.
+    return wide / lengths.masked_fill(lengths < 1e-12, 1)
 
 
 def solve(

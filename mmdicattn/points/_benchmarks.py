@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
+from .._data.text import read_lines
 from ..registry import DATASETS
 from ._dataset import CloudDataset, Samples, samples
 from ._files import shuffled
 from ._folder import files_by_split, labelled
 from ._hdf5 import read_hdf5
-from ._text import read_lines
 
 _MODELNET40 = """airplane bathtub bed bench bookshelf bottle bowl car chair
 cone cup curtain desk door dresser flower_pot glass_box guitar keyboard lamp

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mmengine.logging import print_log
 
+from .._data.folders import walk
 from ..registry import DATASETS
 from ._dataset import CloudDataset, Samples
 from ._files import SUFFIXES
@@ -41,16 +42,11 @@ class PointFolder(CloudDataset):
 
 def find_clouds(folder: Path) -> list[Path]:
     """Leave out hidden files, and notes that end in .txt."""
-    found = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = filter(_is_visible, folders)
-        found += [
-            Path(parent, name)
-            for name in filter(_is_visible, names)
-            if Path(name).suffix.lower() in SUFFIXES
-            and Path(name).stem.lower() not in _NOTES
-        ]
-    return sorted(found)
+    return sorted(
+        folder / name
+        for name in map(Path, walk(folder))
+        if name.suffix.lower() in SUFFIXES and name.stem.lower() not in _NOTES
+    )
 
 
 def files_by_split(root: Path) -> dict[str, dict[str, list[Path]]]:
@@ -119,7 +115,3 @@ def _hold_out(
         held = max(len(paths) // 5, len(paths) > 1)
         train[name], test[name] = sorted(drawn[held:]), sorted(drawn[:held])
     return dict(train=train, test=test)
-
-
-def _is_visible(name: str) -> bool:
-    return not name.startswith('.') and name != '__MACOSX'

@@ -1,23 +1,15 @@
-"""Text files, as editors, spreadsheets and scanners save them."""
+"""Tables of points, as editors, spreadsheets and scanners save them."""
 
-import codecs
 import re
 from pathlib import Path
 
 import numpy as np
 
+from .._data.text import read_lines
+
 _SEPARATORS = re.compile(r'\s*[,;]\s*|\s+')
 _DECIMAL_COMMAS = re.compile(r'\d,\d.*[\s;]|[\s;].*\d,\d')
 _AXES = 'x', 'y', 'z'
-
-
-def read_lines(path: Path) -> list[tuple[int, str]]:
-    """Return the number and the text of each line that is not blank."""
-    data = path.read_bytes()
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode('utf-16' if is_utf16 else 'utf-8-sig', 'replace')
-    lines = enumerate(map(str.strip, text.splitlines()), 1)
-    return [(number, line) for number, line in lines if line]
 
 
 def read_table(path: Path) -> np.ndarray:

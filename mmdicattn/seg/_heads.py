@@ -63,6 +63,12 @@ class SegmenterMaskTransformerHead(
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        if self.num_classes < 2:
+            raise ValueError(
+                'The mask head normalises across the classes, so with one it '
+                'learns nothing. Count the background as a class, and for '
+                "two prefer the linear head, 'mmdicattn.FCNHead'."
+            )
         for module in self.layers.modules():
             if isinstance(module, nn.MultiheadAttention):
                 module.register_forward_pre_hook(_fuse, with_kwargs=True)

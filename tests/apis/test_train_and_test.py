@@ -132,9 +132,14 @@ def test_amp_trains_to_nearly_the_same_loss(project, tmp_path):
     'option, message',
     [
         ('attn_cfg.coder=ridge', "coder='elastic_net' in the checkpoint"),
-        ('attn_cfg.num_atoms=8', 'size mismatch for .*dictionary'),
+        ('attn_cfg.num_atoms=8', 'num_atoms=16 in the checkpoint, 8 here'),
         ('attn_cfg.local=True', 'lacks .*local_conv'),
-        ('attn_cfg=None', 'no place for backbone.layers.0'),
+        ('attn_cfg=None', 'layers.0.attn is DicAttn .* and absent here'),
+        (
+            'attn_cfg.type=mmdicattn.SelfAttention',
+            'DicAttn in the checkpoint, and SelfAttention here',
+        ),
+        ('num_layers=1', 'no place for backbone.layers.1'),
     ],
 )
 def test_a_checkpoint_that_does_not_fit_gets_no_score(score, option, message):
@@ -165,7 +170,7 @@ def test_a_truncated_checkpoint_is_named(score, project, tmp_path, size):
         ('test cls.py cls.pth --tta --show-dir x', 'cannot draw .* --tta'),
         (
             'train seg.py --cfg-options model.decode_head.num_classes=2',
-            'Target 2 .*num_classes',
+            r'\d.png gives the label 2, .*num_classes is 2',
         ),
         (
             'train seg.py --cfg-options val_dataloader.dataset.img_suffix=.x',

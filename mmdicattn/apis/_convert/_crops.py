@@ -4,7 +4,8 @@ import itertools
 import math
 import random
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from PIL import Image
 from torch import Tensor
 
 from .._images import read_image
-from .._pipelines import dataset_of, hands_over_rgb, image_pipeline
+from .._pipelines import dataset_of, hands_over_rgb, image_bits, image_pipeline
 
 _TOKENS, _MIN_CROPS = 100_000, 128
 _FEW_IMAGES = 32
@@ -46,6 +47,7 @@ def draw_crops(
     """Hold out an eighth of the images, and crop both parts."""
     dataset = dataset_of(cfg, 'train')
     pipeline, size = image_pipeline(dataset), cfg.model.backbone.img_size
+    read: Any = partial(read_image, bits=image_bits(dataset))
 
     def crop(image: np.ndarray) -> Tensor:
         if hands_over_rgb(dataset):
@@ -55,12 +57,12 @@ def draw_crops(
         return _window(inputs.cpu(), size)
 
     def draw(paths: list[Path], count: int) -> Tensor:
-        images = itertools.islice(_cycle(paths), count)
+        images = map(read, itertools.islice(itertools.cycle(paths), count))
         return torch.stack([crop(image) for image in images])
 
     tokens = model.backbone.pos_embed.shape[1]
     count = count or max(_TOKENS // tokens, _MIN_CROPS)
-    paths = _readable(paths, count)
+    paths = _readable(paths, count, read)
     spare = len(paths) // 8
     return Crops(
         draw(paths[spare:], count),
@@ -70,13 +72,15 @@ def draw_crops(
     )
 
 
-def _readable(paths: list[Path], count: int) -> list[Path]:
+def _readable(
+    paths: list[Path], count: int, read: Callable[[Path], Any]
+) -> list[Path]:
     """Pick at random no more images than are needed."""
     good: list[Path] = []
     bad: list[Path] = []
     masks: list[Path] = []
     for path in random.sample(paths, len(paths)):
-        image = read_image(path)
+        image = read(path)
         kind = (
             bad if image is None else masks if _is_mask(path, image) else good
         )
@@ -110,10 +114,6 @@ def _is_mask(path: Path, image: np.ndarray) -> bool:
         if file.mode not in ('1', 'L', 'P'):
             return False
     return bool((image[1:] == image[:-1]).mean() > 0.9)
-
-
-def _cycle(paths: list[Path]) -> Iterator[Any]:
-    return map(read_image, itertools.cycle(paths))
 
 
 def _with_blank_labels(image: np.ndarray) -> dict[str, Any]:

@@ -7,6 +7,8 @@ import torch
 from mmengine.config import Config
 from torch import Tensor
 
+from ...engine._fit import stamp
+
 CONFIG, WEIGHTS = 'config.py', 'weights.pth'
 TEACHER, REPORT = 'teacher.pth', 'report.txt'
 RUN = 'train'
@@ -31,7 +33,7 @@ def save_weights(
     state = {f'backbone.{key}': value for key, value in backbone.items()}
     # A copy, as a view would save all the memory that it looks into.
     state = {k: v.to('cpu', copy=True) for k, v in {**state, **heads}.items()}
-    torch.save(dict(state_dict=state), path)
+    torch.save(dict(state_dict=state, meta=stamp()), path)
 
 
 def start_from(cfg: Config, folder: Path, with_heads: bool) -> None:

@@ -1,9 +1,11 @@
 """Weights for publishing: tensors, class names and colours."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 
+from ...engine._fit import stamp
 from .._predictor import Predictor
 from ._contract import legend
 
@@ -12,5 +14,8 @@ def write_slim(predictor: Predictor, path: Path) -> None:
     # From the model, which holds just what `test` scores. EMAHook saves the
     # average as `state_dict`; its `ema_state_dict` is only for resuming.
     weights = predictor.model.state_dict()
-    meta = dict(dataset_meta=legend(predictor))
+    known: dict[str, Any] = legend(predictor)
+    if encoding := predictor.metainfo.get('mask_encoding'):
+        known.update(mask_encoding=encoding)
+    meta = dict(stamp(predictor.model), dataset_meta=known)
     torch.save(dict(state_dict=weights, meta=meta), path)

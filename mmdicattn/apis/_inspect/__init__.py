@@ -13,7 +13,7 @@ from ...engine._white_box._kinds import inspector_of, survey_of
 from ...engine._white_box._undisturbed import undisturbed
 from .._config import is_detector, is_segmenter
 from .._files import staged
-from .._inputs import Images, Skip, find_inputs
+from .._inputs import Images, Reading, Skip, find_inputs
 from .._pipelines import takes_clouds
 from .._predictor import Predictor
 from ._figures import write_figures
@@ -57,12 +57,12 @@ def inspect(
     num_shown: int,
     num_atoms: int | None,
     device: str | None,
-    turn: str | None,
+    reading: Reading,
     up: str,
 ) -> None:
     """Look into the first model, with the maps of a second beside its own."""
     _check_tasks(models)
-    inputs = find_inputs(models[0].cfg, source, _is_in(source, out), turn)
+    inputs = find_inputs(models[0].cfg, source, _is_in(source, out), reading)
     with staged(out) as scratch:
         subject, *others = (_Subject(model, device, up) for model in models)
         _check_classes(subject, others)

@@ -19,6 +19,14 @@ from ._schedules import SCHEDULES, apply_schedule
 LR, SEED = 'optim_wrapper.optimizer.lr', 'randomness.seed'
 # A run may be picked up with other values of these.
 _INCIDENTAL = {'data_root', 'num_workers', 'persistent_workers', 'pin_memory'}
+# So may one that began without these hooks.
+_INCIDENTAL |= {
+    'checkpoint_fit',
+    'data_check',
+    'exact_resume',
+    'finite_loss',
+    'safe_stop',
+}
 
 
 @dataclass(frozen=True)
@@ -118,7 +126,7 @@ class Run:
 
 
 def essential(value: Any) -> Any:
-    """Drop the keys that only say where and how fast the data is read."""
+    """Drop the keys that are no part of a recipe."""
     if isinstance(value, Mapping):
         return {
             key: essential(item)

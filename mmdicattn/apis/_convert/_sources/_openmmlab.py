@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..._checkpoint import _some
+from ...._data.problems import some
+from ..._recorded import recorded_config
 from . import _hosts
 from ._architecture import malformed, unsupported
 from ._preprocessing import as_rgb
-from ._recorded import recorded_config
 from ._source import Source
 from ._state import Tensors, complete, rename
 from ._weights import read_weights
@@ -76,7 +76,7 @@ def _describe(
             "model's name, or a folder with this file and its config.json."
         )
     if 'pos_embed' not in keys:
-        raise unsupported(f'A backbone with {_some(keys)} but no pos_embed')
+        raise unsupported(f'A backbone with {some(keys, 1)} but no pos_embed')
     if not cfg:
         raise ValueError(
             'No config of its backbone was found, and weights alone do not '

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...._data.problems import some
 from ....models import DicAttnViT
-from ..._checkpoint import _some
 
 Tensors = dict[str, Tensor]
 
@@ -82,7 +82,7 @@ def _fold_tokens(
     A token's position is a constant, so any other token can absorb its own.
     """
     if missing := [k for k in ('pos_embed', *positioned) if k not in state]:
-        raise misfit(f'they lack {_some(missing)}')
+        raise misfit(f'they lack {some(missing, 1)}')
     positions = state['pos_embed']
     for key in ('pos_embed', *positioned):
         if state[key].shape[::2] != (1, positions.shape[-1]):
@@ -119,9 +119,9 @@ def _check_values(state: Tensors, wanted: Tensors) -> None:
 
 def _check_shapes(state: Tensors, wanted: Tensors) -> None:
     if unknown := [key for key in state if key not in wanted]:
-        raise misfit(f'its ViT has no place for {_some(unknown)}')
+        raise misfit(f'its ViT has no place for {some(unknown, 1)}')
     if missing := [key for key in wanted if key not in state]:
-        raise misfit(f'they lack {_some(missing)}')
+        raise misfit(f'they lack {some(missing, 1)}')
     for key, like in wanted.items():
         if state[key].shape != like.shape:
             raise misfit(

@@ -43,8 +43,10 @@ def _data(node: ast.expr) -> Any:
             names = [k.value for k in keys if isinstance(k, ast.Constant)]
             if len(names) == len(values):
                 return dict(zip(names, map(_data, values), strict=True))
-        case ast.List(elts=values) | ast.Tuple(elts=values):
+        case ast.List(elts=values):
             return [_data(value) for value in values]
+        case ast.Tuple(elts=values):
+            return tuple(map(_data, values))
         case ast.Constant(value=value):
             return value
         case ast.UnaryOp(ast.USub(), ast.Constant(int(x) | float(x))):

@@ -1,0 +1,1 @@
+"""Reading users' images, masks and lists. It imports no host."""

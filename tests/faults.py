@@ -1,0 +1,55 @@
+"""Real runs of the command in a child process, with faults injected."""
+
+import multiprocessing
+import os
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from helpers import cli
+from mmengine.hooks import IterTimerHook
+
+
+class Ended(NamedTuple):
+    code: int
+    output: str
+
+
+def forked(log, prepare, *args):
+    """A fork spares importing the hosts again."""
+
+    def work():
+        os.setsid()
+        sys.stdout = sys.stderr = open(log, 'w', buffering=1)  # noqa: SIM115
+        prepare()
+        cli(*args)
+
+    child = multiprocessing.get_context('fork').Process(target=work)
+    child.start()
+    child.join(200)
+    with suppress(ProcessLookupError):
+        os.killpg(child.pid, signal.SIGKILL)
+    return Ended(child.exitcode, Path(log).read_text())
+
+
+def at_step(step, act, stage='after_train_iter'):
+    """Act once so many steps are done, through a hook that every run has."""
+
+    def prepare():
+        original = getattr(IterTimerHook, stage)
+
+        def hooked(hook, runner, **kwargs):
+            original(hook, runner, **kwargs)
+            if runner.iter + (stage == 'after_train_iter') == step:
+                act()
+
+        setattr(IterTimerHook, stage, hooked)
+
+    return prepare
+
+
+def send(number):
+    """To the data workers too, as Slurm does."""
+    return lambda: os.killpg(0, number)

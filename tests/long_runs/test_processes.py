@@ -1,0 +1,105 @@
+"""Faults in one of two processes, and every token mixer on both."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import torch
+from helpers import TOOLS, finish, run, start, weights
+
+from mmdicattn import peers
+
+FAULT = """
+import os
+from mmengine.hooks import Hook
+from mmengine.registry import HOOKS
+
+@HOOKS.register_module()
+class Fault(Hook):
+    def after_train_iter(self, runner, **_):
+        number = int(os.environ.get('SIGNAL', 0))
+        if number and runner.rank == 1 and runner.iter + 1 == 6:
+            # SIGTERM goes to the launcher, as a scheduler's does.
+            os.kill(os.getppid() if number == 15 else os.getpid(), number)
+            if number == 15:
+                __import__('time').sleep(1)
+"""
+MIXERS = """
+import copy, sys
+import mmdicattn, torch
+from mmengine import Config, dist
+from mmengine.runner import Runner
+
+kinds = ['DicAttn', 'SelfAttention', *mmdicattn.peers.__all__]
+mixers = [dict(type=f'mmdicattn.{kind}') for kind in kinds]
+mixers += [mixers[0] | dict(coder='ridge'), mixers[0] | dict(local=True), None]
+# One model has them all: a weight without a gradient fails the second step.
+base = Config.fromfile('seg.py')
+base.model.backbone.update(attn_cfg=mixers, num_layers=len(mixers))
+base.update(launcher='pytorch', val_cfg=None, val_dataloader=None)
+base.update(val_evaluator=None, work_dir=sys.argv[1])
+base.train_cfg.max_iters = 3
+blocks = [f'backbone.layers.{i}' for i in range(len(mixers))]
+trained = []
+for option in [
+    {},
+    {'model.backbone.with_cp': True},
+    {'activation_checkpointing': blocks},
+]:
+    cfg = copy.deepcopy(base)
+    cfg.merge_from_dict(option)
+    model = Runner.from_cfg(cfg).train()
+    assert not model.find_unused_parameters
+    flat = torch.cat([x.detach().flatten() for x in model.parameters()])
+    assert torch.equal(*dist.all_gather(flat))
+    trained.append(flat)
+for other in trained[1:]:
+    assert (other - trained[0]).abs().mean() < 1e-4
+print('trained', len(kinds), 'kinds')
+"""
+
+
+def test_every_mixer_trains_with_and_without_checkpointing(project, tmp_path):
+    (script := tmp_path / 'mixers.py').write_text(MIXERS)
+    launcher = sys.executable, '-m', 'torch.distributed.run', '--standalone'
+    output = run(*launcher, '--nproc-per-node=2', script, tmp_path)
+    assert f'trained {len(peers.__all__) + 2} kinds' in output
+
+
+def test_a_dead_rank_ends_the_job_and_sigterm_saves(
+    project, command, tmp_path
+):
+    (tmp_path / 'fault.py').write_text(FAULT)
+    _, config, *flags = command('seg', tmp_path / 'run')
+    (ours := tmp_path / 'ours.py').write_text(
+        f'_base_ = [{str(config)!r}]\n'
+        "custom_imports = dict(imports=['mmdicattn.seg', 'fault'])\n"
+        "custom_hooks = [dict(type='Fault')]"
+    )
+    path = os.pathsep.join([str(tmp_path), os.environ.get('PYTHONPATH', '')])
+
+    def job(number, *more):
+        script = TOOLS / 'dist_train.sh'
+        return start(
+            script, ours, 2, *flags, *more, SIGNAL=number, PYTHONPATH=path
+        )
+
+    def fail(number):
+        process = job(int(number), '--resume')
+        return process.communicate(timeout=400)[0], process.returncode
+
+    output, code = fail(signal.SIGKILL)
+    assert code == 1 and 'Process 1 ended by signal 9' in output
+    output, code = fail(signal.SIGTERM)
+    assert code == 143 and 'SIGTERM: saved step' in output
+    assert 'iter: 6' in finish(job(0, '--resume'))
+    finish(job(0, '--work-dir', tmp_path / 'unbroken'))
+    torch.testing.assert_close(
+        *(
+            weights(Path(tmp_path, x, 'iter_12.pth'))
+            for x in ('run', 'unbroken')
+        ),
+        rtol=0,
+        atol=0,
+    )

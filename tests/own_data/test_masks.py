@@ -1,0 +1,265 @@
+"""Masks give the same labels however they were saved, or else a message."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+from own import MASK_COLOURS, save, stripes, tagged, with_palette, write_set
+from PIL import Image
+
+NAMES = 'ground\nroad\nwater\n'
+BY_COLOUR = 'ground 0 0 0\nroad 128 64 128\nwater 0 128 192\n'
+
+
+def rgba(labels, alpha):
+    return np.dstack([MASK_COLOURS[labels], np.uint8(alpha + 0 * labels)])
+
+
+def shuffled_palette(labels, i):
+    order = np.roll(np.arange(3), i)
+    return with_palette(order.argsort()[labels], MASK_COLOURS[order])
+
+
+def once_jpeg(labels, _):
+    buffer = io.BytesIO()
+    Image.fromarray(np.uint8(labels > 0) * 255).save(buffer, 'JPEG')
+    return np.array(Image.open(buffer))
+
+
+def assert_same(found, truth):
+    assert found.keys() == truth.keys()
+    for name, labels in truth.items():
+        np.testing.assert_array_equal(found[name], labels)
+
+
+SAVED = {
+    'grey': (lambda x, i: x, 'png', NAMES),
+    'grey, no list': (lambda x, i: x, 'PNG', None),
+    'spread values': (lambda x, i: 100 * x, 'bmp', NAMES),
+    'from one': (lambda x, i: x + 1, 'png', NAMES),
+    'listed values': (lambda x, i: 9 - x, 'png', '9 a\n8 b\n7 c'),
+    'palette': (lambda x, i: with_palette(x), 'png', None),
+    'gif': (lambda x, i: with_palette(x), 'gif', NAMES),
+    'own palettes': (shuffled_palette, 'png', BY_COLOUR),
+    'RGB': (lambda x, i: MASK_COLOURS[x], 'png', BY_COLOUR),
+    'RGBA': (lambda x, i: rgba(x, 255), 'png', BY_COLOUR),
+    'clear ground': (lambda x, i: rgba(x, 128 * (x > 0)), 'png', BY_COLOUR),
+    'grey as RGB': (lambda x, i: np.dstack([x] * 3), 'png', NAMES),
+    '16-bit': (lambda x, i: x.astype('u2'), 'png', NAMES),
+    'above 255': (lambda x, i: np.array([0, 256, 300], 'u2')[x], 'png', NAMES),
+    'TIFF': (lambda x, i: x.astype('i4'), 'tif', NAMES),
+    'float TIFF': (lambda x, i: x.astype('f4'), 'TIFF', NAMES),
+    'three ways': (
+        lambda x, i: [x, with_palette(x), MASK_COLOURS[x]][i % 3],
+        'png',
+        BY_COLOUR,
+    ),
+}
+
+
+@pytest.mark.parametrize('way', SAVED)
+def test_every_way_gives_the_same_labels(way, new_config, read_back):
+    as_mask, suffix, classes = SAVED[way]
+    truth = write_set(Path(), as_mask, suffix)
+    assert_same(read_back(new_config(classes=classes)), truth)
+
+
+@pytest.mark.parametrize('classes', [None, 'ground\ncrack'])
+@pytest.mark.parametrize(
+    'as_mask',
+    [
+        lambda x, i: 255 * x,
+        lambda x, i: x > 0,
+        lambda x, i: np.dstack([255 * x] * 3),
+        lambda x, i: x > 0 if i % 2 else 255 * x,
+        lambda x, i: x > 0 if i % 2 else x,
+    ],
+    ids=['255', '1-bit', 'white', '1-bit and 255', '1-bit and 1'],
+)
+def test_two_classes(as_mask, classes, new_config, read_back):
+    truth = write_set(Path(), as_mask, classes=2)
+    cfg = new_config(classes=classes)
+    assert_same(read_back(cfg), truth)
+    assert cfg.model.decode_head.type == 'mmdicattn.FCNHead'
+
+
+@pytest.mark.parametrize(
+    'table, flags, classes',
+    [
+        (np.uint8([0, 1, 255]), [], 'a\nb'),
+        (np.uint8([0, 1, 255]), ['--ignore', 255], None),
+        (np.uint8([0, 1, 11]), ['--ignore', 11], 'a\nb'),
+        (np.uint8([1, 2, 0]), ['--ignore', 0], 'a\nb'),
+        (np.int32([0, 1, -1]), ['--ignore', -1], None),
+        (np.uint8([0, 1, 2]), ['--ignore', 'void'], 'a\nb\nvoid'),
+        (MASK_COLOURS, ['--ignore', 'water'], BY_COLOUR),
+        (MASK_COLOURS, ['--ignore', '0,128,192'], None),
+    ],
+)
+def test_any_void_becomes_255(table, flags, classes, new_config, read_back):
+    truth = write_set(Path(), lambda x, i: table[x], 'tif')
+    voided = {k: np.where(x == 2, 255, x) for k, x in truth.items()}
+    assert_same(read_back(new_config(*flags, classes=classes)), voided)
+
+
+@pytest.mark.parametrize(
+    'as_mask, message, cure',
+    [
+        (
+            lambda x, i: np.uint8([0, 1, 255])[x],
+            'Is 255 a class, or "not labelled"',
+            '--ignore none',
+        ),
+        (
+            shuffled_palette,
+            r'index 0 is #000000 in .*0\.png',
+            '--read colours',
+        ),
+    ],
+)
+def test_an_ambiguity_names_what_settles_it(
+    as_mask, message, cure, new_config, read_back
+):
+    truth = write_set(Path(), as_mask)
+    with pytest.raises(SystemExit, match=f'{message}.*{cure}'):
+        new_config()
+    assert not [*Path().glob('my*')]
+    found = read_back(new_config(*cure.split()))
+    pairs = {
+        x
+        for k in truth
+        for x in zip(truth[k].flat, found[k].flat, strict=True)
+    }
+    assert len(pairs) == len({label for _, label in pairs}) == 3
+
+
+@pytest.mark.parametrize(
+    'as_mask, suffix, classes, message',
+    [
+        (lambda x, i: x, 'jpg', None, r'0\.jpg has lossy compression'),
+        (lambda x, i: x, 'webp', None, 'lossy compression'),
+        (once_jpeg, 'png', None, 'seem smoothed, or were once JPEG'),
+        (
+            lambda x, i: x[::2, ::2],
+            'png',
+            None,
+            '32x24, but its mask .* 16x12',
+        ),
+        (lambda x, i: x / np.float32(2), 'tif', None, 'holds fractions'),
+        (lambda x, i: 0 * x, 'png', None, 'makes 1 classes'),
+        (lambda x, i: x, 'png', 'a\nb', '2 names, .* 3 values.*--ignore'),
+        (lambda x, i: x + (i == 4), 'png', '0 a\n1 b\n2 c', r'4\.png holds 3'),
+        (lambda x, i: MASK_COLOURS[x], 'png', NAMES, 'which class has which'),
+        (
+            lambda x, i: MASK_COLOURS[x] + np.uint8(i == 4),
+            'png',
+            BY_COLOUR,
+            r'4\.png holds #010101',
+        ),
+        (
+            lambda x, i: np.uint8(x > 0) * (255 if i % 2 else 1),
+            'png',
+            'a\nb',
+            r'0\.png marks with 1, .*1\.png with 255',
+        ),
+        (
+            lambda x, i: MASK_COLOURS[x] if i % 2 else x,
+            'png',
+            None,
+            'grey masks such as .* but the colour masks',
+        ),
+        (
+            lambda x, i: rgba(0 * x, 255 * (x > 0)),
+            'png',
+            None,
+            'both black and transparent',
+        ),
+        (
+            lambda x, i: with_palette(x, [[2] * 3, [0] * 3, [1] * 3]),
+            'png',
+            NAMES,
+            'another order than its indices',
+        ),
+    ],
+)
+def test_nothing_is_misread(as_mask, suffix, classes, message, new_config):
+    write_set(Path(), as_mask, suffix)
+    with pytest.raises(SystemExit, match=message):
+        new_config(classes=classes)
+
+
+def test_a_later_file_with_another_palette_is_named(new_config, read_back):
+    write_set(Path(), lambda x, i: with_palette(x))
+    cfg = new_config()
+    save(Path('masks/3.png'), shuffled_palette(stripes(3), 1))
+    with pytest.raises(ValueError, match=r'3\.png the value 0 is one class'):
+        read_back(cfg)
+
+
+@pytest.mark.parametrize('orientation, turns', [(3, 2), (6, 1)])
+def test_a_turned_photo(orientation, turns, new_config, read_back):
+    truth = write_set(Path())
+    stored = np.rot90(np.array(Image.open('images/2.png')), turns)
+    save(Path('images/2.png'), stored, **tagged(orientation))
+    save(Path('masks/2.png'), np.rot90(truth['2'], turns))
+    with pytest.raises(SystemExit, match=r'2\.png is turned .*--exif stored'):
+        new_config()
+    cfg = new_config('--exif', 'stored')
+    assert_same(read_back(cfg), truth)
+
+    save(Path('masks/2.png'), truth['2'])
+    for loader in cfg.train_dataloader, cfg.val_dataloader:
+        loader.dataset.encoding = dict(exif='shown')
+    assert_same(read_back(cfg), truth)
+
+
+@pytest.mark.parametrize(
+    'text',
+    [
+        BY_COLOUR.replace('\n', '\r\n\r\n').encode('utf-8-sig'),
+        BY_COLOUR.replace(' ', '\t').encode('utf-16'),
+        'name,r,g,b\n' + BY_COLOUR.replace(' ', ', '),
+        '0 0 0 ground\n128 64 128\troad\n0 128 192 water',
+        '# colours\n"ground";#000000\n"road";#804080\n"water";#0080C0',
+        'ground:0,0,0::\nroad:128,64,128::\nwater:0,128,192::',
+        '0 ground (0, 0, 0)\n1 road (128, 64, 128)\n2 water (0, 128, 192)',
+    ],
+)
+def test_class_lists_as_people_write_them(text, new_config, read_back):
+    truth = write_set(Path(), lambda x, i: MASK_COLOURS[x])
+    cfg = new_config(classes=text)
+    assert_same(read_back(cfg), truth)
+    assert cfg.dataset.metainfo.classes == NAMES.split()
+
+
+@pytest.mark.parametrize(
+    'text, names',
+    [
+        ('grade 1\ngrade 2\ngrade 3', ['grade 1', 'grade 2', 'grade 3']),
+        ('a, b c, d', ['a', 'b c', 'd']),
+        ('class name\nété\nb\nc', ['été', 'b', 'c']),
+        ('__ignore__\n_background_\nb\nc', ['_background_', 'b', 'c']),
+    ],
+)
+def test_names_alone(text, names, new_config):
+    write_set(Path())
+    assert new_config(classes=text).dataset.metainfo.classes == names
+
+
+@pytest.mark.parametrize(
+    'text, message',
+    [
+        ('0 a\n1 b\nc', "Line 3 .* 'c', lacks the value"),
+        ('a\nb\na', "lists 'a' twice"),
+        ('a\nété\nb'.encode('cp1252'), 'Line 2 .* not UTF-8'),
+        ('a 0 0 0\nb 0 0 300', 'go up to 255'),
+        ('0 a\n1 b\n1 c', '1 marks two classes'),
+        ('\n'.join(f'c{i}' for i in range(5000)), '5,000 classes, .* 4,096'),
+    ],
+    ids=lambda x: x[:9] if isinstance(x, str) else '',
+)
+def test_a_bad_class_list_is_named(text, message, new_config):
+    write_set(Path())
+    with pytest.raises(SystemExit, match=message):
+        new_config(classes=text)
