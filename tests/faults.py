@@ -22,13 +22,16 @@ def forked(log, prepare, *args):
 
     def work():
         os.setsid()
-        sys.stdout = sys.stderr = open(log, 'w', buffering=1)  # noqa: SIM115
+        sys.stdout = sys.stderr = open(log, 'a', buffering=1)  # noqa: SIM115
+        for stream in 1, 2:
+            os.dup2(sys.stdout.fileno(), stream)
         prepare()
         cli(*args)
 
+    Path(log).write_text('')
     child = multiprocessing.get_context('fork').Process(target=work)
     child.start()
-    child.join(200)
+    child.join(400)
     with suppress(ProcessLookupError):
         os.killpg(child.pid, signal.SIGKILL)
     return Ended(child.exitcode, Path(log).read_text())
@@ -51,5 +54,14 @@ def at_step(step, act, stage='after_train_iter'):
 
 
 def send(number):
-    """To the data workers too, as Slurm does."""
-    return lambda: os.killpg(0, number)
+    """From outside, and to the data workers too, as Slurm does."""
+
+    def act():
+        group = os.getpgrp()
+        if not (sender := os.fork()):
+            os.setsid()
+            os.killpg(group, number)
+            os._exit(0)
+        os.waitpid(sender, 0)
+
+    return act

@@ -3,15 +3,15 @@
 import os
 import signal
 import sys
-from pathlib import Path
 
 import torch
-from helpers import TOOLS, finish, run, start, weights
+from faults import forked
+from helpers import free_port, run, weights
 
 from mmdicattn import peers
 
 FAULT = """
-import os
+import os, time
 from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 
@@ -23,7 +23,7 @@ class Fault(Hook):
             # SIGTERM goes to the launcher, as a scheduler's does.
             os.kill(os.getppid() if number == 15 else os.getpid(), number)
             if number == 15:
-                __import__('time').sleep(1)
+                time.sleep(3)
 """
 MIXERS = """
 import copy, sys
@@ -78,28 +78,25 @@ def test_a_dead_rank_ends_the_job_and_sigterm_saves(
         "custom_hooks = [dict(type='Fault')]"
     )
     path = os.pathsep.join([str(tmp_path), os.environ.get('PYTHONPATH', '')])
+    flags.append('train_dataloader.num_workers=0')
 
     def job(number, *more):
-        script = TOOLS / 'dist_train.sh'
-        return start(
-            script, ours, 2, *flags, *more, SIGNAL=number, PYTHONPATH=path
-        )
+        def prepare():
+            sys.path.append(str(tmp_path))
+            os.environ.update(SIGNAL=f'{number:d}', PYTHONPATH=path)
+            os.environ.update(PORT=str(free_port()))
 
-    def fail(number):
-        process = job(int(number), '--resume')
-        return process.communicate(timeout=400)[0], process.returncode
+        args = 'train', ours, '--nproc', 2, *flags, *more
+        return forked(tmp_path / 'output', prepare, *args)
 
-    output, code = fail(signal.SIGKILL)
+    code, output = job(signal.SIGKILL)
     assert code == 1 and 'Process 1 ended by signal 9' in output
-    output, code = fail(signal.SIGTERM)
-    assert code == 143 and 'SIGTERM: saved step' in output
-    assert 'iter: 6' in finish(job(0, '--resume'))
-    finish(job(0, '--work-dir', tmp_path / 'unbroken'))
-    torch.testing.assert_close(
-        *(
-            weights(Path(tmp_path, x, 'iter_12.pth'))
-            for x in ('run', 'unbroken')
-        ),
-        rtol=0,
-        atol=0,
+    code, output = job(signal.SIGTERM, '--resume')
+    assert code == 143 and 'SIGTERM: saved step 6' in output
+    assert 'iter: 6' in job(0, '--resume').output
+    job(0, '--work-dir', tmp_path / 'unbroken')
+    resumed, whole = (
+        weights(tmp_path / name / 'iter_12.pth')
+        for name in ('run', 'unbroken')
     )
+    torch.testing.assert_close(resumed, whole, rtol=0, atol=0)

@@ -47,6 +47,7 @@ def on_meta(mixer, side):
         ('NeighborhoodAttention', 1_051_976, 20.47),
         ('BiLSTM', 1_839_616, None),
         ('VARSD', 3 * 512 * 513 + 128**2 + 2, 18.33),
+        ('OffsetAttention', 328_192, 177.44),
     ],
 )
 def test_sizes_at_512_channels(name, parameters, giga_macs):
