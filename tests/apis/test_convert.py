@@ -280,7 +280,6 @@ def test_unreadable_images_are_named_and_skipped(convert, tmp_path):
         ('--images {images} --layer-args atoms=3', 'Unknown option'),
         ('--keep all --out-dir {tmp}/broken', 'would be overwritten'),
         ('--keep all --out-dir {tmp}/broken/a.png/x', 'a.png is a file'),
-        ('--keep all --out-dir {tmp}/{{{{x}}}}', 'cannot name'),
         (
             '--keep all --cfg-options model.decode_head.in_index=3',
             'cannot read',

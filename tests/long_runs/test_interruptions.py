@@ -11,6 +11,7 @@ import pytest
 import torch
 from faults import at_step, send
 from helpers import cli, logged
+from mmengine.config import Config
 from mmengine.hooks import IterTimerHook
 from mmengine.optim import OptimWrapper
 from mmengine.runner import find_latest_checkpoint
@@ -244,3 +245,12 @@ def test_a_nan_in_an_input_names_its_file(train):
         ADE20KDataset.__getitem__ = spoiled
 
     assert '3.jpg holds NaN' in train('seg', fault=spoil_an_image).output
+
+
+def test_a_config_can_drop_an_inherited_hook(project, tmp_path):
+    (path := tmp_path / 'a.py').write_text(
+        f'_base_ = {str(project / "seg.py")!r}\n'
+        "del _base_.default_hooks['finite_loss']"
+    )
+    hooks = Config.fromfile(path).default_hooks
+    assert 'safe_stop' in hooks and 'finite_loss' not in hooks

@@ -21,9 +21,6 @@ def check_free(folder: Path) -> None:
                 f'{folder / name} exists, and would be overwritten. Choose '
                 'another --out-dir, or remove it.'
             )
-    # mmengine expands these anywhere in a config, and has no way to escape.
-    if '{{' in str(folder):
-        raise ValueError(f"A config cannot name {folder}, as it holds '{{{{'.")
 
 
 def save_weights(

@@ -159,7 +159,8 @@ def _schedule(data: Data, plan: Plan) -> dict[str, Any]:
     length = min(max(round(epochs * batches / 500) * 500, fewest), 80_000)
     interval = min(length // 10, 2000)
     hooks = dict(
-        checkpoint=dict(interval=interval), **_given(distill=plan.distill)
+        checkpoint=dict(interval=min(interval, 500)),
+        **_given(distill=plan.distill),
     )
     return dict(
         optim_wrapper=_rates(plan),
