@@ -64,7 +64,7 @@ def aligned(
     index, path = mask.places, mask.marks.path
     is_open = orientation != 1 and not mask.is_upright
     fits_turned = upright(index, orientation).shape == shape
-    if is_open and exif == 'stored':
+    if is_open and exif == 'stored' and fits_turned:
         index = upright(index, orientation)
     elif is_open and exif is None and fits_turned:
         raise BadData(

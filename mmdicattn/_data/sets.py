@@ -79,7 +79,7 @@ def _skipped(dataset: Any) -> list[str]:
 
 
 def too_wide_topk(metric: Any, num_classes: int) -> str | None:
-    topk = np.max(metric.get('topk', 1))
+    topk = np.max(metric.get('topk') or 1)
     if not 0 < num_classes < topk:
         return None
     return (

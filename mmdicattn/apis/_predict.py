@@ -14,6 +14,7 @@ from PIL import Image
 from .._data.encoding import Encoding
 from .._data.pictures import as_stored
 from ._config import is_detector, is_segmenter
+from ._data_check import datasets_in
 from ._inputs import Images, Reading, Skip, find_inputs
 from ._predictor import Predictor
 
@@ -40,6 +41,8 @@ def predict(
         (inputs.names[number], content, predictor(content))
         for number, content in inputs.each('Predicting')
     )
+    if Encoding.of(predictor.metainfo):
+        _refuse_own_files(cfg, out)
     out.mkdir(parents=True, exist_ok=True)
     if is_segmenter(cfg):
         _write_masks(results, inputs, predictor, out)
@@ -61,6 +64,25 @@ def _is_output_of(source: Path, out: Path) -> Skip:
             'another --out-dir.'
         )
     return is_output
+
+
+def _refuse_own_files(cfg: Config, out: Path) -> None:
+    """A prediction has the name and the look of the mask it would replace."""
+    loaders = (cfg.get(f'{x}_dataloader') for x in ('train', 'val', 'test'))
+    known = [
+        Path(dataset.get('data_root') or '', folder).resolve()
+        for loader in loaders
+        for dataset in datasets_in(loader or {})
+        if (folder := dataset.get('data_prefix', {}).get('seg_map_path'))
+    ]
+    is_ours = (out / 'overlays').is_dir()
+    for path in (out / x for x in ('masks', 'labels', 'classes.txt')):
+        is_known = any(x.is_relative_to(path.resolve()) for x in known)
+        if path.exists() and (is_known or not is_ours):
+            raise ValueError(
+                f'{path} seems to be your own, and would be overwritten. '
+                'Choose another --out-dir.'
+            )
 
 
 def _png_names(names: list[Path]) -> dict[Path, Path]:
@@ -85,6 +107,7 @@ def _write_masks(
     )
     painter = SegLocalVisualizer(alpha=0.5)
     painter.dataset_meta = dict(classes=classes, palette=palette)
+    (out / 'overlays').mkdir(exist_ok=True)  # It marks the folder as ours.
     (out / 'classes.txt').write_text('\n'.join(classes) + '\n', 'utf-8')
     targets, encoding = _png_names(inputs.names), Encoding.of(model.metainfo)
 

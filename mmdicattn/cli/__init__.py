@@ -80,6 +80,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     """Run the command line ``mmdicattn ARGV``."""
     argv = sys.argv[1:] if argv is None else argv
     if argv[1:] and argv[0] == 'predict' and argv[1].endswith('.pth'):
+        if argv[2:] and argv[2].endswith('.pth'):  # From a pattern.
+            sys.exit(
+                'mmdicattn: error: predict takes one checkpoint, and got '
+                f'{argv[1]} and {argv[2]}. Name the one that you want.'
+            )
         argv = [*argv[:2], *argv[1:]]  # The checkpoint is its own config.
     args = _parser().parse_args(argv)
     args.argv = argv

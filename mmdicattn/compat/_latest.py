@@ -5,6 +5,7 @@ starts from zero in silence. This can go when it looks at the files.
 """
 
 import logging
+import re
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -18,6 +19,7 @@ from mmengine.runner import runner as runner_module
 from ._wrap import wrap
 
 POINTER = 'last_checkpoint'
+_OF_A_RUN = re.compile(r'(iter_\d+|epoch_\d+|interrupted)\.pth')
 
 
 def is_whole(path: Path) -> bool:
@@ -31,7 +33,9 @@ def is_whole(path: Path) -> bool:
 
 
 def has_saved(work_dir: str) -> bool:
-    return bool(_last_saved(work_dir) or _checkpoints(Path(work_dir)))
+    """Other weights, such as the run's ``load_from``, are no sign of it."""
+    names = (path.name for path in _checkpoints(Path(work_dir)))
+    return bool(_last_saved(work_dir)) or any(map(_OF_A_RUN.match, names))
 
 
 def warn_of_nothing(work_dir: str) -> None:

@@ -1,4 +1,4 @@
-"""Resuming a run whose length has changed."""
+"""Resuming a run whose length or learning rate has changed."""
 
 import warnings
 from typing import Any
@@ -14,7 +14,8 @@ class ResumeScheduleHook(Hook):
     """Follow the config's schedule when it is not the checkpoint's.
 
     The Runner restores the old schedule, so a finished run that is resumed
-    with more iterations would go on at a learning rate of zero.
+    with more iterations would go on at a learning rate of zero, and
+    one that diverged would not get the lower rate that its config now has.
     """
 
     def __init__(self) -> None:
@@ -31,7 +32,10 @@ class ResumeScheduleHook(Hook):
             return
         # A test leaves the schedulers as configs.
         ends = [new.end for new in built if not isinstance(new, dict)]
-        if not ends or ends == [old['end'] for old in saved]:
+        if not ends:
+            return
+        is_as_long = ends == [old['end'] for old in saved]
+        if is_as_long and not _has_other_rates(runner, checkpoint):
             return
         del checkpoint['param_schedulers']
         self._first_settings = [
@@ -49,9 +53,19 @@ class ResumeScheduleHook(Hook):
             warnings.simplefilter('ignore')  # About steps with no optimiser.
             _replay(runner)
         runner.logger.warning(
-            'The schedule has another length than in the checkpoint. Going '
-            f'on from step {runner.iter} of the new one.'
+            'The schedule has another length or rate than in the checkpoint. '
+            f'Going on from step {runner.iter} of the new one.'
         )
+
+
+def _has_other_rates(runner: Runner, checkpoint: dict[str, Any]) -> bool:
+    saved = checkpoint.get('optimizer', {}).get('param_groups', [])
+    return any(
+        old.get('initial_lr') != new.get('initial_lr')
+        for old, new in zip(
+            saved, runner.optim_wrapper.param_groups, strict=False
+        )
+    )
 
 
 def _replay(runner: Runner) -> None:

@@ -168,7 +168,9 @@ def test_a_copy_leaves_the_originals_best_alone(train, tmp_path):
 
 
 @pytest.mark.parametrize('options', [[], ['load_from=seg.pth']], ids=str)
-def test_nothing_to_resume_is_said_loudly(options, train):
+def test_nothing_to_resume_is_said_loudly(options, train, tmp_path):
+    (tmp_path / 'run').mkdir()
+    shutil.copy('seg.pth', tmp_path / 'run/pretrained.pth')
     ended = train('seg', 'train_cfg.max_iters=1', *options, resume=True)
     assert ended.output.count('WARNING - NOTHING TO RESUME') == 1
 
@@ -231,6 +233,18 @@ def test_a_nan_stops_before_it_is_saved(step, message, train, tmp_path):
     assert ended.code == 1 and message in ended.output
     assert 'at a learning rate of 0.009' in ended.output
     assert saved(tmp_path / 'run') == ['iter_4.pth']
+
+
+def test_a_lower_rate_holds_after_resuming(train, unbroken, tmp_path):
+    (tmp_path / 'run').mkdir()
+    shutil.copy(unbroken / 'seg/iter_8.pth', tmp_path / 'run')
+    base = Config.fromfile('seg.py').optim_wrapper.optimizer.lr
+    train('seg', f'optim_wrapper.optimizer.lr={base / 10}', resume=True)
+    ours, theirs = (
+        [row['lr'] for row in logged(folder) if row.get('iter', 0) > 8]
+        for folder in (tmp_path / 'run', unbroken / 'seg')
+    )
+    assert ours[0] > 0 and ours == pytest.approx([x / 10 for x in theirs])
 
 
 def test_a_nan_in_an_input_names_its_file(train):

@@ -93,6 +93,9 @@ def test_two_classes(as_mask, classes, new_config, read_back):
         (np.uint8([1, 2, 0]), ['--ignore', 0], 'a\nb'),
         (np.int32([0, 1, -1]), ['--ignore', -1], None),
         (np.uint8([0, 1, 2]), ['--ignore', 'void'], 'a\nb\nvoid'),
+        (np.uint8([0, 1, 255]), ['--ignore', 'void'], 'a\nb\nvoid'),
+        (np.uint8([1, 2, 0]), ['--ignore', 'void'], 'void\na\nb'),
+        (np.uint8([0, 1, 9]), ['--ignore', '#090909'], None),
         (MASK_COLOURS, ['--ignore', 'water'], BY_COLOUR),
         (MASK_COLOURS, ['--ignore', '0,128,192'], None),
     ],
@@ -110,6 +113,13 @@ def test_any_void_becomes_255(table, flags, classes, new_config, read_back):
             lambda x, i: np.uint8([0, 1, 255])[x],
             'Is 255 a class, or "not labelled"',
             '--ignore none',
+        ),
+        (
+            lambda x, i: with_palette(
+                x + (x == 2) * (i % 2), MASK_COLOURS[[0, 1, 2, 2]]
+            ),
+            r'#0080c0 has the index 2 in .*, and 3 in',
+            '--read colours',
         ),
         (
             shuffled_palette,
@@ -147,6 +157,12 @@ def test_an_ambiguity_names_what_settles_it(
             '32x24, but its mask .* 16x12',
         ),
         (lambda x, i: x / np.float32(2), 'tif', None, 'holds fractions'),
+        (
+            lambda x, i: x * (100 if i % 2 else 1),
+            'png',
+            None,
+            'hold 1, 2, others .* hold 100, 200',
+        ),
         (lambda x, i: 0 * x, 'png', None, 'makes 1 classes'),
         (lambda x, i: x, 'png', 'a\nb', '2 names, .* 3 values.*--ignore'),
         (lambda x, i: x + (i == 4), 'png', '0 a\n1 b\n2 c', r'4\.png holds 3'),
@@ -189,6 +205,39 @@ def test_nothing_is_misread(as_mask, suffix, classes, message, new_config):
         new_config(classes=classes)
 
 
+@pytest.mark.parametrize(
+    'table, classes, message',
+    [
+        ([0, 1, 2], NAMES, 'pass their names to --ignore'),
+        ([0, 1, 2, 255], None, 'Is 255 a class'),
+    ],
+)
+def test_ignoring_0_settles_nothing_else(table, classes, message, new_config):
+    write_set(Path(), lambda x, i: np.uint8(table)[x], classes=len(table))
+    with pytest.raises(SystemExit, match=message):
+        new_config('--ignore', 0, classes=classes)
+
+
+def test_a_soft_edge_with_every_level_is_no_256_classes(new_config):
+    mask = np.zeros((256, 32), np.uint8)
+    mask[:, 16], mask[:, 17:] = np.arange(256), 255
+    for name in 'images/a.png', 'masks/a.png':
+        save(Path(name), mask)
+    with pytest.raises(SystemExit, match='254 of the 256 marks lie only'):
+        new_config()
+
+
+def test_a_wholly_ignored_tile_among_colour_masks(new_config, read_back):
+    def as_mask(x, i):
+        return MASK_COLOURS[x] if i else np.full((*x.shape, 3), 255, 'u1')
+
+    truth = write_set(Path(), as_mask)
+    truth['0'][:] = 255
+    cfg = new_config('--ignore', '#ffffff', classes=BY_COLOUR)
+    assert_same(read_back(cfg), truth)
+    assert cfg.dataset.encoding.form == 'colours'
+
+
 def test_a_later_file_with_another_palette_is_named(new_config, read_back):
     write_set(Path(), lambda x, i: with_palette(x))
     cfg = new_config()
@@ -209,6 +258,8 @@ def test_a_turned_photo(orientation, turns, new_config, read_back):
     assert_same(read_back(cfg), truth)
 
     save(Path('masks/2.png'), truth['2'])
+    if turns == 1:  # It fits the upright photo only, whatever the setting.
+        assert_same(read_back(cfg), truth)
     for loader in cfg.train_dataloader, cfg.val_dataloader:
         loader.dataset.encoding = dict(exif='shown')
     assert_same(read_back(cfg), truth)
@@ -252,6 +303,8 @@ def test_names_alone(text, names, new_config):
     [
         ('0 a\n1 b\nc', "Line 3 .* 'c', lacks the value"),
         ('a\nb\na', "lists 'a' twice"),
+        ('2 a\n1 b\n0 a', "lists 'a' twice"),
+        ('a 0 0 0\nb 0 0 1\na 0 0 2', "lists 'a' twice"),
         ('a\nété\nb'.encode('cp1252'), 'Line 2 .* not UTF-8'),
         ('a 0 0 0\nb 0 0 300', 'go up to 255'),
         ('0 a\n1 b\n1 c', '1 marks two classes'),

@@ -72,6 +72,30 @@ def test_it_learns_and_predicts_in_the_users_encoding(as_mask, new_config):
     assert (ours.getpalette() or [])[:9] == (theirs.getpalette() or [])[:9]
 
 
+def test_predict_overwrites_nothing_but_its_own_files(new_config):
+    write_set(Path())
+    new_config()
+    checkpoint = train(2)
+    shutil.copytree('masks', 'other/masks')
+    Path('overlays').mkdir()
+    for out in '.', 'other':
+        with pytest.raises(SystemExit, match='masks seems to be your own'):
+            cli('predict', checkpoint, 'images', '--out-dir', out)
+        assert (np.array(Image.open(f'{out}/masks/0.png')) == stripes(0)).all()
+    for name in '0.png', '1.png':
+        cli('predict', checkpoint, f'images/{name}')
+    assert sorted(os.listdir('predictions/masks')) == ['0.png', '1.png']
+    with pytest.raises(SystemExit, match='one checkpoint, and got'):
+        cli('predict', checkpoint, checkpoint, 'images')
+
+
+def test_splits_by_other_names_are_no_classes(new_config):
+    for split in 'training_set', 'test_set':
+        write_classes(f'pets/{split}')
+    with pytest.raises(SystemExit, match='look like splits.*--val'):
+        new_config(folders=['pets'])
+
+
 def test_predict_follows_the_sets_depth_and_turn(new_config):
     for i in range(4):
         deep = (stripes(i, 2) * np.uint16(3000) + 500).T
@@ -229,7 +253,7 @@ def test_a_video_stays_whole_and_training_keeps_every_class(seed, new_config):
             labels = stripes(frame, 3 if video == seed else 2)
             save(Path(f'images/v{video}_{frame}.png'), photo(labels))
             save(Path(f'masks/v{video}_{frame}.png'), labels)
-    new_config('--group-by', '^[^_]+')
+    new_config('--group-by', '(clip.)|(v.)' if seed else '^[^_]+')
     kept, held = ({x[:2] for x in listed(s)} for s in ('train', 'val'))
     assert len(kept | held) == len(kept) + len(held) == 6
     assert f'v{seed}' in kept and 1 <= len(held) <= 2

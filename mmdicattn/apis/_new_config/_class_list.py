@@ -50,7 +50,12 @@ def read_class_list(path: Path) -> ClassList:
     matched = [[form.fullmatch(x) for x in lines.values()] for form in _FORMS]
     for matches in matched:
         rows = [match.groupdict() for match in matches if match]
-        if len({row['name'] for row in rows}) < len(rows):
+        names = [row['name'] for row in rows]
+        if len(set(names)) < len(rows):
+            # 'grade 1' and 'grade 2' are names, and no name with two values.
+            marks = {row.get('value') or row['colour'] for row in rows}
+            if len(marks) == len(lines) and len(set(names)) > 1:
+                _refuse_repeats(path, names)
             continue
         if len(rows) == len(lines):
             return _listed(path, rows)
@@ -63,9 +68,7 @@ def read_class_list(path: Path) -> ClassList:
                 'or colour that the others have. Write all lines alike.'
             )
     names = [line.strip('"') for line in lines.values()]
-    for name, count in Counter(names).most_common(1):
-        if count > 1:
-            raise BadData(f'{path} lists {name!r} twice. Rename one.')
+    _refuse_repeats(path, names)
     return ClassList(path, names)
 
 
@@ -78,6 +81,12 @@ def parse_colour(text: str) -> Colour | None:
     if max(colour) > 255:
         raise BadData(f'{text} is no colour: its parts go up to 255.')
     return colour
+
+
+def _refuse_repeats(path: Path, names: Sequence[str]) -> None:
+    for name, count in Counter(names).most_common(1):
+        if count > 1:
+            raise BadData(f'{path} lists {name!r} twice. Rename one.')
 
 
 def _rows(path: Path) -> dict[int, str]:

@@ -1,19 +1,19 @@
-"""Whether a set's masks go by value or by colour, and whether they agree."""
+"""Whether a set's masks go by value or by colour."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from itertools import combinations
 
 from ..._data.masks import BLACK, Colour, Mark, Marks, shown_as
-from ..._data.problems import BadData, some
+from ..._data.problems import BadData
 from ._class_list import ClassList
-from ._survey import Survey
 
 _READ = 'Say which counts with --read values or --read colours.'
 
 
 def choose_form(
-    files: Sequence[Marks], listed: ClassList | None, read: str | None
+    files: Sequence[Marks],
+    listed: ClassList | None,
+    read: str | None,
+    ignore: Sequence[Mark],
 ) -> str:
     kinds = {marks.kind for marks in files}
     if read is not None:
@@ -22,7 +22,7 @@ def choose_form(
         # Files whose colours are mostly not the list's hold its values.
         for kind in kinds - {'colour'}:
             own = {x for m in files if m.kind == kind for x in m.colours}
-            own.discard(BLACK)
+            own -= {BLACK, *map(_as_colour, ignore)}
             if 2 * len(own & {*listed.colours}) < len(own):
                 return 'palette' if 'palette' in kinds else 'values'
         return 'colours'
@@ -31,7 +31,36 @@ def choose_form(
     if 'palette' not in kinds:
         return 'values'
     colours = list(palette_of(files, strictly=True).values())
-    return 'palette' if len(set(colours)) == len(colours) else 'values'
+    if len(set(colours)) == len(colours):
+        return 'palette'
+    if any(len({*marks.colours}) < len(marks.colours) for marks in files):
+        return 'values'  # The palette was never meant to tell them apart.
+    twice = next(x for x in colours if colours.count(x) > 1)
+    paths = {
+        marks.numbers[marks.colours.index(twice)]: marks.path
+        for marks in files
+        if twice in marks.colours
+    }
+    places = (f'{index} in {path}' for index, path in paths.items())
+    raise BadData(
+        f'{shown_as(twice)} has the index {", and ".join(places)}. {_READ}'
+    )
+
+
+def in_form(
+    marks: Sequence[Mark],
+    form: str,
+    files: Sequence[Marks],
+    listed: ClassList | None,
+) -> list[Mark]:
+    """A grey can be given as a value or as a colour."""
+    if form == 'colours':
+        return list(map(_as_colour, marks))
+    if (listed and listed.colours) or palette_of(files):
+        return list(marks)
+    return [
+        x[0] if isinstance(x, tuple) and len({*x}) == 1 else x for x in marks
+    ]
 
 
 def marks_by_file(files: Sequence[Marks], form: str) -> list[set[Mark]]:
@@ -71,56 +100,5 @@ def palette_of(
     return palette
 
 
-def check_one_convention(
-    files: Sequence[Marks], found: Sequence[set[Mark]]
-) -> None:
-    """Two tools may each have written valid masks, with other marks."""
-    by_kind: dict[str, set[Mark]] = defaultdict(set)
-    examples = {}
-    for marks, own in zip(files, found, strict=True):
-        if own := own - {0, BLACK}:
-            by_kind[marks.kind] |= own
-            examples[marks.kind] = marks.path
-    for one, other in combinations(by_kind, 2):
-        if not by_kind[one] & by_kind[other]:
-            ours, theirs = (
-                f'{kind} masks such as {examples[kind]} hold '
-                + some(sorted(map(shown_as, by_kind[kind])))
-                for kind in (one, other)
-            )
-            raise BadData(
-                f'The {ours}, but the {theirs}. Save all alike, or give each '
-                "class's value and colour in --classes. For palette masks, "
-                'try --read colours.'
-            )
-
-
-def check_one_foreground(
-    files: Sequence[Marks], found: Sequence[set[Mark]]
-) -> None:
-    if set().union(*found) != {0, 1, 255} or any({1, 255} <= x for x in found):
-        return
-    one, other = (
-        next(m.path for m, own in zip(files, found, strict=True) if x in own)
-        for x in (1, 255)
-    )
-    raise BadData(
-        f'{one} marks with 1, {other} with 255, and no mask has both. If they '
-        'are one class, save all alike. If not, pass --ignore 255, or '
-        '--ignore none for a third class.'
-    )
-
-
-def check_unsmoothed(survey: Survey, found: set[Mark]) -> None:
-    """Smoothing leaves many marks that lie only along the edges."""
-    thin = [x for x, n in survey.pixels.items() if survey.inner[x] < 0.1 * n]
-    share = sum(map(survey.pixels.__getitem__, thin)) / survey.pixels.total()
-    is_dense = found - {255} == set(range(len(found - {255})))
-    if len(thin) < 3 or share > 0.6 or is_dense:
-        return
-    example = next(x for x in survey.marks.values() if {*thin} & {*x.colours})
-    raise BadData(
-        f'{len(thin)} of the {len(found)} marks lie only along edges, as in '
-        f'{example.path}: the masks seem smoothed, or were once JPEG. Export '
-        'them again without that, or list the true classes with --classes.'
-    )
+def _as_colour(mark: Mark) -> Mark:
+    return (mark,) * 3 if isinstance(mark, int) and 0 <= mark < 256 else mark

@@ -85,7 +85,7 @@ def _group(name: str, pattern: str) -> str:
         ) from None
     if match is None:
         raise ValueError(f'--group-by {pattern!r} matches nothing in {file}.')
-    return match[1 if match.lastindex else 0]
+    return next((x for x in match.groups() if x is not None), match[0])
 
 
 def _draw(key: str) -> bytes:

@@ -12,6 +12,9 @@ from ..._data.folders import key_of, pair, pictures_in, select
 from ..._data.problems import refuse, some
 
 _SPLITS = dict(train='train(ing)?', val='val(id(ation)?)?', test='test(ing)?')
+_LIKE_A_SPLIT = re.compile(
+    rf'(?<![a-z])({"|".join(_SPLITS.values())})(set|data)?(?![a-z])', re.I
+)
 Tags = tuple[str, str]
 
 
@@ -62,6 +65,17 @@ def _folders(args: Namespace) -> dict[str, tuple[Path, Path | None]]:
         if re.fullmatch(pattern, top, re.I)
     }
     if 'train' not in named or not (len(named) > 1 or len(tops) == 1):
+        is_trained = any('train' in top.lower() for top in tops)
+        if (
+            is_trained
+            and len(tops) > 1
+            and all(map(_LIKE_A_SPLIT.search, tops))
+        ):
+            raise ValueError(
+                f'{some(sorted(tops))} in {args.images} look like splits. '
+                'Give the training folder in its place, and the validation '
+                'folder with --val.'
+            )
         return dict(train=whole)  # 'train' may well be a class.
     if strays := sorted(tops - set(named.values())):
         raise ValueError(

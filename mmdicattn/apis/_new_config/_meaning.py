@@ -10,7 +10,7 @@ from typing import Any
 from ..._data.encoding import Encoding
 from ..._data.masks import MAX_CLASSES, Mark, shown_as
 from ..._data.problems import BadData, some
-from . import _form
+from . import _agreement, _form
 from ._class_list import ClassList, parse_colour
 from ._survey import Survey
 
@@ -21,21 +21,27 @@ def settle(
     survey: Survey, listed: ClassList | None, args: Namespace
 ) -> tuple[list[str], Encoding]:
     files = list(survey.marks.values())
-    form = _form.choose_form(files, listed, args.read)
+    words = args.ignore or []
+    ignore, dropped = _ignored(words, listed)
+    form = _form.choose_form(files, listed, args.read, ignore)
+    ignore = _form.in_form(ignore, form, files, listed)
     by_file = _form.marks_by_file(files, form)
     found: set[Any] = set().union(*by_file)
-    ignore, dropped = _ignored(args.ignore or [], form, listed)
-    if args.ignore is None:
-        _form.check_one_foreground(files, by_file)
-    if not (listed and (listed.values or listed.colours)):
-        _form.check_one_convention(files, by_file)
-    if listed is None:
-        _form.check_unsmoothed(survey, found)
-
     marks: Any = listed and (
         listed.colours if form == 'colours' else listed.values
     )
-    if args.ignore is None and _is_void_255(found, listed, marks):
+    # Of names alone, the last is the one that 255 can have.
+    is_named = listed and not marks and listed.names[-1] in dropped
+    is_255_open = not (255 in ignore or 'none' in words or is_named)
+
+    if is_255_open:
+        _agreement.check_one_foreground(files, by_file)
+    if not (listed and (listed.values or listed.colours)):
+        _agreement.check_one_convention(files, by_file)
+    if listed is None:
+        _agreement.check_unsmoothed(survey, found)
+        _agreement.check_one_family(files, by_file, ignore)
+    if is_255_open and _is_void_255(found - {*ignore}, listed, marks):
         ignore.append(255)
     marks = marks or _in_order(found, ignore, listed, form)
     names = listed.names if listed else list(map(shown_as, marks))
@@ -61,15 +67,14 @@ def settle(
 
 
 def _ignored(
-    words: Sequence[str], form: str, listed: ClassList | None
+    words: Sequence[str], listed: ClassList | None
 ) -> tuple[list[Any], set[str]]:
     """Return the marks that --ignore gives, and the classes."""
     marks: list[Any] = []
     names = set(words) & set(listed.names if listed else [])
     for word in (x for x in words if x not in {*names, 'none'}):
         if re.fullmatch(r'-?\d+', word):
-            is_grey = form == 'colours' and 0 <= int(word) < 256
-            marks.append((int(word),) * 3 if is_grey else int(word))
+            marks.append(int(word))
         elif colour := parse_colour(word):
             marks.append(colour)
         else:
@@ -123,7 +128,16 @@ def _in_order(
     if len(live) == wanted:
         return live
     counted = list(islice((x for x in count() if x not in ignore), wanted))
-    if set(live) <= set(counted) and counted[0] in live:
+    fits = set(live) <= set(counted) and counted[0] in live
+    if len(found) == wanted and not (
+        fits and live == sorted(found)[: len(live)]
+    ):
+        raise BadData(
+            f'{listed.path} has a name for each of {_shown(found)}, if the '
+            'ignored ones count. If it does name those, pass their names to '
+            '--ignore. Otherwise write lines such as "3 road".'
+        )
+    if fits:
         return counted  # Some classes are in no mask.
     raise BadData(
         f'{listed.path} has {wanted} names, and the masks hold {len(live)} '
