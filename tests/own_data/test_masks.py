@@ -271,6 +271,8 @@ def test_a_turned_photo(orientation, turns, new_config, read_back):
         BY_COLOUR.replace('\n', '\r\n\r\n').encode('utf-8-sig'),
         BY_COLOUR.replace(' ', '\t').encode('utf-16'),
         'name,r,g,b\n' + BY_COLOUR.replace(' ', ', '),
+        'B;G;R;Class;Note\n0;0;0;ground\n128;64;128;road;ok\n192;128;0;water',
+        ',name,r,g,b\n0,ground,0.0,0,0\n1,road,128.0,64,128\n2,water,0,128,192',
         '0 0 0 ground\n128 64 128\troad\n0 128 192 water',
         '# colours\n"ground";#000000\n"road";#804080\n"water";#0080C0',
         'ground:0,0,0::\nroad:128,64,128::\nwater:0,128,192::',
@@ -302,6 +304,7 @@ def test_names_alone(text, names, new_config):
     'text, message',
     [
         ('0 a\n1 b\nc', "Line 3 .* 'c', lacks the value"),
+        ('id,name,trainId\n7,a,0\n8,b,1', 'several columns for the value'),
         ('a\nb\na', "lists 'a' twice"),
         ('2 a\n1 b\n0 a', "lists 'a' twice"),
         ('a 0 0 0\nb 0 0 1\na 0 0 2', "lists 'a' twice"),

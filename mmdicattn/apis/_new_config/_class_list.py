@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ..._data.masks import MAX_CLASSES, Colour
 from ..._data.problems import BadData
 from ..._data.text import read_lines
+from ._class_table import in_usual_order
 
 _GAP = r'["\']?[\s,;:=]+["\']?'
 _NAME, _VALUE = r'(?P<name>.+?)', r'(?P<value>-?\d+)'
@@ -102,6 +103,8 @@ def _rows(path: Path) -> dict[int, str]:
     if len(rows) == 1:  # All on one line.
         names = re.split(r'\s*[,;\t]\s*', rows[min(rows)])
         return dict(enumerate(names, 1))
+    if rows and (table := in_usual_order(path, rows)):
+        return table
     first = next(iter(rows.values()), '').lower().lstrip('#" ')
     if _HEADING.fullmatch(first) and _WORDS.search(first):
         del rows[min(rows)]
