@@ -13,6 +13,8 @@ C = 16
 TOLERANCES = {torch.float16: (0.004, 0.015), torch.bfloat16: (0.03, 0.1)}
 # A code on the soft threshold's edge switches its gradient on or off.
 THRESHOLDED = 0.2
+# log_scale's gradient sums the rounding of every token.
+SUM_OF_MANY = {torch.float16: 0.07, torch.bfloat16: 0.25}
 CASES = [
     'plain',
     'large codes',
@@ -76,6 +78,8 @@ def compare(problem, dtype, names=None):
             share = TOLERANCES[dtype][name != 'output']
             if name in ('x', 'dictionary') and problem[0].coder != 'ridge':
                 share = THRESHOLDED
+            if name == 'log_scale' and expected['x'].shape[1] == 512**2:
+                share = SUM_OF_MANY[dtype]
             allowed = share * size + 1e-6
             assert (found[name] - expected[name]).norm() <= allowed, name
 
@@ -91,7 +95,8 @@ def test_outputs_and_gradients_are_finite_and_near(case, dtype, settings):
 @every_precision
 @pytest.mark.parametrize('coder', ['elastic_net', 'ridge'])
 def test_so_are_those_of_262_144_tokens(coder, dtype):
-    compare(draw('many tokens', 0, dict(coder=coder)), dtype)
+    for seed in range(2):
+        compare(draw('many tokens', seed, dict(coder=coder)), dtype)
 
 
 @every_layer
