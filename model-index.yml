@@ -43,3 +43,37 @@ Models:
     Metrics:
       mIoU: 35.48
       mPA: 44.13
+- Name: pct-small_oa_modelnet40
+  In Collection: Dic-Attn
+  Config: configs/points/pct-small_oa_modelnet40.py
+  Metadata:
+    Parameters: 244120
+    Training Data: ModelNet40 (re-encoded copy)
+    Batch Size: 32
+    Learning Rate: 0.002
+    Seeds:
+    - 0
+    Training Resources: AMD EPYC, 1 thread
+  Results:
+  - Task: 3D Point Cloud Classification
+    Dataset: ModelNet40
+    Metrics:
+      Top-1: 85.74
+      Mean class: 78.4
+- Name: pct-small_dicattn_modelnet40
+  In Collection: Dic-Attn
+  Config: configs/points/pct-small_dicattn_modelnet40.py
+  Metadata:
+    Parameters: 256412
+    Training Data: ModelNet40 (re-encoded copy)
+    Batch Size: 32
+    Learning Rate: 0.008
+    Seeds:
+    - 0
+    Training Resources: AMD EPYC, 1 thread
+  Results:
+  - Task: 3D Point Cloud Classification
+    Dataset: ModelNet40
+    Metrics:
+      Top-1: 85.94
+      Mean class: 78.91
