@@ -53,13 +53,14 @@ Models:
     Learning Rate: 0.002
     Seeds:
     - 0
+    - 1
     Training Resources: AMD EPYC, 1 thread
   Results:
   - Task: 3D Point Cloud Classification
     Dataset: ModelNet40
     Metrics:
-      Top-1: 85.74
-      Mean class: 78.4
+      Top-1: 85.53
+      Mean class: 78.34
 - Name: pct-small_dicattn_modelnet40
   In Collection: Dic-Attn
   Config: configs/points/pct-small_dicattn_modelnet40.py
@@ -70,10 +71,12 @@ Models:
     Learning Rate: 0.008
     Seeds:
     - 0
+    - 1
+    - 2
     Training Resources: AMD EPYC, 1 thread
   Results:
   - Task: 3D Point Cloud Classification
     Dataset: ModelNet40
     Metrics:
-      Top-1: 85.94
-      Mean class: 78.91
+      Top-1: 85.63
+      Mean class: 78.89
