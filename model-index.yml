@@ -54,13 +54,14 @@ Models:
     Seeds:
     - 0
     - 1
+    - 2
     Training Resources: AMD EPYC, 1 thread
   Results:
   - Task: 3D Point Cloud Classification
     Dataset: ModelNet40
     Metrics:
-      Top-1: 85.53
-      Mean class: 78.34
+      Top-1: 85.52
+      Mean class: 78.6
 - Name: pct-small_dicattn_modelnet40
   In Collection: Dic-Attn
   Config: configs/points/pct-small_dicattn_modelnet40.py
