@@ -27,13 +27,11 @@ from helpers import (
     CLASSIFIER,
     SEGMENTER,
     cli,
+    forget_runners,
     write_ade20k,
     write_cifar10,
     write_config,
 )
-from mmengine.logging import MessageHub, MMLogger
-from mmengine.registry import DefaultScope
-from mmengine.visualization import Visualizer
 
 
 def pytest_addoption(parser):
@@ -93,13 +91,6 @@ def device(request, monkeypatch):
     return 'cpu'
 
 
-def forget_runners():
-    """mmengine reuses these by name, across runs in one process."""
-    for manager in (DefaultScope, MessageHub, MMLogger, Visualizer):
-        for kind in (manager, *manager.__subclasses__()):
-            kind._instance_dict.clear()
-
-
 @pytest.fixture(autouse=True)
 def fresh_start():
     torch.manual_seed(0)
@@ -117,9 +108,10 @@ def trained(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         for task, last in ('seg', 'iter_40.pth'), ('cls', 'epoch_8.pth'):
+            forget_runners()
             cli('train', f'{task}.py')
             (folder / f'{task}.pth').symlink_to(f'work_dirs/{task}/{last}')
-            forget_runners()
+    forget_runners()
     return folder
 
 

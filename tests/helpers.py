@@ -10,6 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from mmengine.logging import MessageHub, MMLogger
+from mmengine.registry import DefaultScope
+from mmengine.visualization import Visualizer
 from PIL import Image
 
 from mmdicattn.cli import main
@@ -115,6 +118,13 @@ def write_cifar10(root):
 def write_config(path, base, text):
     path.write_text(f'_base_ = [{str(CONFIGS / base)!r}]\n{text}')
     return path
+
+
+def forget_runners():
+    """mmengine reuses these by name, across runs in one process."""
+    for manager in (DefaultScope, MessageHub, MMLogger, Visualizer):
+        for kind in (manager, *manager.__subclasses__()):
+            kind._instance_dict.clear()
 
 
 def cli(*args):
