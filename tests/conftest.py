@@ -108,7 +108,6 @@ def trained(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         for task, last in ('seg', 'iter_40.pth'), ('cls', 'epoch_8.pth'):
-            forget_runners()
             cli('train', f'{task}.py')
             (folder / f'{task}.pth').symlink_to(f'work_dirs/{task}/{last}')
     forget_runners()

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from helpers import cli, forget_runners
+from helpers import cli
 from mmengine.hooks import IterTimerHook
 
 
@@ -25,7 +25,6 @@ def forked(log, prepare, *args):
         sys.stdout = sys.stderr = open(log, 'a', buffering=1)  # noqa: SIM115
         for stream in 1, 2:
             os.dup2(sys.stdout.fileno(), stream)
-        forget_runners()
         prepare()
         cli(*args)
 

@@ -128,6 +128,7 @@ def forget_runners():
 
 
 def cli(*args):
+    forget_runners()  # A user's command starts in a new process.
     main([str(arg) for arg in args])
 
 
