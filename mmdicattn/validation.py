@@ -1,6 +1,7 @@
 """Checks of the arguments and inputs of layers and backbones."""
 
 import math
+from collections.abc import Sequence
 from numbers import Integral, Real
 
 import torch
@@ -75,6 +76,19 @@ def check_images(images: Tensor, in_channels: int) -> None:
             f'Expected images of shape (B, {in_channels}, H, W), as '
             f'in_channels={in_channels}, got {tuple(images.shape)}.'
         )
+
+
+def check_indices(
+    indices: int | Sequence[int], count: int, unit: str
+) -> list[int]:
+    """Return ``out_indices`` in order, and counted from 0."""
+    listed = indices if isinstance(indices, Sequence) else [indices]
+    if not listed or any(not -count <= index < count for index in listed):
+        raise ValueError(
+            f'out_indices must name {unit} from {-count} to {count - 1}, as '
+            f'there are {count}, got {indices!r}.'
+        )
+    return sorted({index % count for index in listed})
 
 
 def check_drop_path(rate: float) -> None:

@@ -24,7 +24,7 @@ def reproduce_command(parser: ArgumentParser) -> None:
     add(
         'name',
         help='ade20k, camvid, table2, fig2, ablation, table3, table4, '
-        'modelnet40 or compact',
+        'modelnet40, compact or frontier',
     )
     add(
         '--schedule',
@@ -34,7 +34,7 @@ def reproduce_command(parser: ArgumentParser) -> None:
         'the experiment runs (%(default)s)',
     )
     add('--rows', nargs='+', metavar='ROW', help='run only these rows')
-    add('--seeds', type=count, metavar='N', help='3 in full, or else 1')
+    add('--seeds', type=count, metavar='N', help='1, or in full mostly 3')
     add('--lrs', nargs='+', type=float, metavar='LR', help='rates to search')
     add('--work-dir', default='work_dirs/reproduce', help='(%(default)s)')
     add(
@@ -102,6 +102,12 @@ def benchmark_command(parser: ArgumentParser) -> None:
         metavar='N',
         help="cloud sizes for CONFIG (the config's training size)",
     )
+    add(
+        '--rivals',
+        nargs='+',
+        metavar='CONFIG',
+        help='time these beside CONFIG, in place of its baselines',
+    )
     device_argument(parser)
     add(
         '--dtype',
@@ -112,6 +118,7 @@ def benchmark_command(parser: ArgumentParser) -> None:
         parser,
         compile='run every row through torch.compile',
         cuda_graphs='replay layers and backbones as CUDA graphs',
+        onnx='also time each network in ONNX Runtime',
         inference_only='do not time training',
     )
     add('--repeats', type=count, default=5, help='samples (%(default)s)')

@@ -11,6 +11,7 @@ from .model_checks import CheckpointFitHook, ClassCountHook
 from .param_groups import MergeParamGroupsHook
 from .resume import ResumeCheckHook, ResumeScheduleHook
 from .safe_stop import SafeStopHook
+from .timing import TimingHook
 from .work_dir import WorkDirHook
 
 __all__ = [
@@ -29,5 +30,6 @@ __all__ = [
     'ResumeCheckHook',
     'ResumeScheduleHook',
     'SafeStopHook',
+    'TimingHook',
     'WorkDirHook',
 ]

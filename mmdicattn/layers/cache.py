@@ -6,7 +6,7 @@ there the weights are compared by value.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakSet
 
 import torch
@@ -14,8 +14,9 @@ from torch import Tensor
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.weak import WeakIdKeyDictionary
 
-from mmdicattn.ops.dic_attn import Solved
 from mmdicattn.ops.fast.batched import solve_stacked
+
+Result = TypeVar('Result')
 
 # Fused optimisers write without raising the version counters.
 _stale_after_a_step: WeakSet['WeightCache'] = WeakSet()
@@ -35,14 +36,14 @@ class WeightCache:
         self.clear()
 
     def clear(self) -> None:
-        self._entry: tuple[object, Solved, list[Tensor]] | None = None
+        self._entry: tuple[object, Any, list[Tensor]] | None = None
 
     def get(
         self,
-        solve: Callable[..., Solved],
+        solve: Callable[..., Result],
         weights: Sequence[Tensor],
         settings: tuple[Any, ...],
-    ) -> Solved:
+    ) -> Result:
         """Return ``solve(*weights, *settings)``."""
         key = [(w.data_ptr(), w._version) for w in weights], settings
         entry = self._entry

@@ -2,11 +2,13 @@
 
 from .points import PCT, PointCNN, PointMAE, PointNet2
 from .pooling import AdditiveAttentionPooling
+from .pyramid import DicAttnPyramid
 from .rvt import RVT
 from .vit import DicAttnViT
 
 __all__ = [
     'AdditiveAttentionPooling',
+    'DicAttnPyramid',
     'DicAttnViT',
     'PCT',
     'PointCNN',

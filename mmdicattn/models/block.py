@@ -170,9 +170,13 @@ class Block(nn.Module):
         return x + self.drop_path(self.gamma2(self.ffn(self.ln2(x), *grid)))
 
 
-def solve_blocks(blocks: Sequence[Any]) -> list[dict[str, Solved]]:
+def solve_blocks(
+    blocks: Sequence[Any], kind: type = Block
+) -> list[dict[str, Solved]]:
     """Run the blocks' solves in one batch, and return each one's kwargs."""
-    batched = [i for i, block in enumerate(blocks) if _can_batch_solve(block)]
+    batched = [
+        i for i, block in enumerate(blocks) if _can_batch_solve(block, kind)
+    ]
     solves = solve_layers([blocks[index].attn for index in batched])
     kwargs: list[dict[str, Solved]] = [{} for _ in blocks]
     for index, solved in zip(batched, solves, strict=True):
@@ -180,9 +184,9 @@ def solve_blocks(blocks: Sequence[Any]) -> list[dict[str, Solved]]:
     return kwargs
 
 
-def _can_batch_solve(block: nn.Module) -> bool:
+def _can_batch_solve(block: Any, kind: type) -> bool:
     """Subclassed, wrapped, hooked or sharded layers solve for themselves."""
-    if type(block) is not Block or type(block.attn) is not DicAttn:
+    if type(block) is not kind or type(block.attn) is not DicAttn:
         return False
     return (
         not (is_intercepted(block) or is_intercepted(block.attn))

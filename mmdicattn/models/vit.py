@@ -13,7 +13,12 @@ from torch import Tensor, nn
 
 from mmdicattn.ops.modes import holds_statically
 from mmdicattn.registry import MODELS
-from mmdicattn.validation import check_counts, check_drop_path, check_images
+from mmdicattn.validation import (
+    check_counts,
+    check_drop_path,
+    check_images,
+    check_indices,
+)
 
 from .block import DIC_ATTN, Block, Cfg, per_block, solve_blocks
 from .stems import build_stem
@@ -102,7 +107,7 @@ class DicAttnViT(BaseModule):
         if num_register_tokens:
             check_counts(num_register_tokens=num_register_tokens)
         self.in_channels, self.embed_dims = in_channels, embed_dims
-        self.out_indices = _block_indices(out_indices, num_layers)
+        self.out_indices = check_indices(out_indices, num_layers, 'blocks')
         self.frozen_stages = frozen_stages
         self._grid = patch_grid(img_size, patch_size)
 
@@ -243,16 +248,6 @@ def patch_grid(img_size: int | Sequence[int], patch: int) -> Size:
             f'img_size must be a size or (height, width), got {img_size!r}.'
         )
     return max(sides[0] // patch, 1), max(sides[1] // patch, 1)
-
-
-def _block_indices(indices: int | Sequence[int], count: int) -> list[int]:
-    listed = indices if isinstance(indices, Sequence) else [indices]
-    if not listed or any(not -count <= index < count for index in listed):
-        raise ValueError(
-            f'out_indices must name blocks from {-count} to {count - 1}, as '
-            f'num_layers={count}, got {indices!r}.'
-        )
-    return sorted({index % count for index in listed})
 
 
 def _resize_positions(positions: Tensor, old: Size, new: Size) -> Tensor:

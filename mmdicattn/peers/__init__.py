@@ -6,6 +6,7 @@ like ``DicAttn``, and return the update without the residual.
 
 from .acf import ACFAttention
 from .bilstm import BiLSTM
+from .convolution import ConvMixer
 from .double import DoubleAttention
 from .dual import DualAttention
 from .external import ExternalAttention
@@ -19,6 +20,7 @@ from .vars import VARSD
 __all__ = [
     'ACFAttention',
     'BiLSTM',
+    'ConvMixer',
     'DoubleAttention',
     'DualAttention',
     'ExternalAttention',

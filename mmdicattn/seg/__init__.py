@@ -4,18 +4,31 @@ from mmdicattn.io.transforms import LoadImage, LoadMask
 
 from .camvid import CamVidDataset
 from .crop import RandomCrop
+from .dubai import DubaiDataset
 from .folder import SegFolder
-from .heads import DicAttnHead, FCNHead, SegmenterMaskTransformerHead
-from .segmentor import EncoderDecoder
+from .heads import (
+    DicAttnHead,
+    FCNHead,
+    LightHamHead,
+    SegformerHead,
+    SegmenterMaskTransformerHead,
+)
+from .pyramid_head import PyramidHead
+from .segmentor import EncoderDecoder, SegTTAModel
 
 __all__ = [
     'CamVidDataset',
     'DicAttnHead',
+    'DubaiDataset',
     'EncoderDecoder',
     'FCNHead',
+    'LightHamHead',
     'LoadImage',
     'LoadMask',
+    'PyramidHead',
     'RandomCrop',
     'SegFolder',
+    'SegTTAModel',
+    'SegformerHead',
     'SegmenterMaskTransformerHead',
 ]

@@ -9,14 +9,17 @@ from torch import Tensor
 
 from mmdicattn.ops.modes import no_autocast, widen
 
-from .maps import best_class, resize_matrix
+from .maps import CACHED_LOGITS, best_class, nonzero_blocks, resize_matrix
 
-_CHUNK = 2**19  # Logits held at a time: 2 MiB, which stay in the cache.
 _LOG2_E = math.log2(math.e)
 
 
 def enlarged_cross_entropy(
-    logits: Tensor, labels: Tensor, ignore_index: int, align_corners: bool
+    logits: Tensor,
+    labels: Tensor,
+    ignore_index: int,
+    align_corners: bool,
+    class_weight: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Resize (B, C, h, w) logits to (B, H, W) labels, and score them.
 
@@ -24,17 +27,25 @@ def enlarged_cross_entropy(
         The loss summed over the pixels, and each pixel's best class.
     """
     compute = _in_chunks if logits.is_cpu else _unchunked
-    return compute(logits, labels, ignore_index, align_corners)
+    return compute(logits, labels, ignore_index, align_corners, class_weight)
 
 
 def _unchunked(
-    logits: Tensor, labels: Tensor, ignore_index: int, align_corners: bool
+    logits: Tensor,
+    labels: Tensor,
+    ignore_index: int,
+    align_corners: bool,
+    class_weight: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
     logits = F.interpolate(
         logits, labels.shape[1:], mode='bilinear', align_corners=align_corners
     )
     losses = F.cross_entropy(
-        logits, labels, ignore_index=ignore_index, reduction='none'
+        logits,
+        labels,
+        class_weight,
+        ignore_index=ignore_index,
+        reduction='none',
     )
     return losses.sum(), logits.argmax(1)
 
@@ -55,6 +66,7 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
         labels: Tensor,
         ignore_index: int,
         align_corners: bool,
+        class_weight: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
         (_, C, h, w), (_, H, W) = logits.shape, labels.shape
         down = resize_matrix(h, H, align_corners, logits)
@@ -63,23 +75,23 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
         wide_grad = torch.zeros_like(wide)
         losses, best = [], torch.empty_like(labels)
 
-        height = max(_CHUNK // (C * W), 1)
-        for top in range(0, H, height):
-            rows = slice(top, top + height)
-            used = down[:, rows].any(1).nonzero()
-            near = slice(int(used[0]), int(used[-1]) + 1)
+        height = max(CACHED_LOGITS // (C * W), 1)
+        for near, rows in nonzero_blocks(down, height):
             weights = down[near, rows]
             for i in range(len(logits)):
                 chunk = weights.T @ wide[i, near].flatten(1)
                 loss, best[i, rows] = _score_(
-                    chunk.view(-1, C, W), labels[i, rows], ignore_index
+                    chunk.view(-1, C, W),
+                    labels[i, rows],
+                    ignore_index,
+                    class_weight,
                 )
                 losses.append(loss)
                 wide_grad[i, near].flatten(1).addmm_(weights, chunk)
 
         grad = (wide_grad @ across.T).transpose(1, 2)
         ctx.save_for_backward(logits, labels, grad)
-        ctx.options = ignore_index, align_corners
+        ctx.options = ignore_index, align_corners, class_weight
         return torch.stack(losses).sum(), best
 
     @staticmethod
@@ -88,23 +100,29 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
         if torch.is_grad_enabled():  # A second derivative needs a graph.
             loss, _ = _unchunked(logits, labels, *ctx.options)
             (grad,) = torch.autograd.grad(loss, logits, create_graph=True)
-        return upstream[0] * grad, None, None, None
+        return upstream[0] * grad, None, None, None, None
 
 
 def _score_(
-    chunk: Tensor, labels: Tensor, ignore_index: int
+    chunk: Tensor,
+    labels: Tensor,
+    ignore_index: int,
+    class_weight: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
     """Score (rows, C, W) logits, and overwrite them with their gradient."""
     peak, best = (part[:, 0] for part in best_class(chunk[:, :, None]))
     chunk -= peak
     # This also refuses a label that is out of range.
     loss = F.nll_loss(
-        chunk, labels, ignore_index=ignore_index, reduction='sum'
+        chunk, labels, class_weight, ignore_index=ignore_index, reduction='sum'
     )
     # exp2 is faster than exp.
     total = chunk.mul_(_LOG2_E).exp2_().sum(1, keepdim=True)
 
     valid = labels[:, None] != ignore_index
-    chunk *= valid / total
-    chunk.scatter_add_(1, labels[:, None] * valid, -valid.to(chunk.dtype))
-    return loss + (total.log() * valid).sum(), best[:, 0]
+    target, weight = labels[:, None] * valid, valid.to(chunk.dtype)
+    if class_weight is not None:
+        weight *= class_weight[target]
+    chunk *= weight / total
+    chunk.scatter_add_(1, target, -weight)
+    return loss + (total.log() * weight).sum(), best[:, 0]

@@ -62,7 +62,9 @@ class SegFolder(BaseSegDataset):
 
     def load_data_list(self) -> list[dict[str, Any]]:
         images = Path(self.data_prefix['img_path'])
-        masks = Path(self.data_prefix['seg_map_path'])
+        return self._pair(images, Path(self.data_prefix['seg_map_path']))
+
+    def _pair(self, images: Path, masks: Path) -> list[dict[str, Any]]:
         listing = Path(self.ann_file) if self.ann_file else None
         split, problems = find_split(images, masks, listing, self._tags)
         self.on_problems(problems)

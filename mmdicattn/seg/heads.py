@@ -1,4 +1,4 @@
-"""Decode heads: Segmenter's two at less cost than mmseg's, and DicAttnHead."""
+"""Decode heads: some of mmseg's at less cost, and DicAttnHead."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,8 +18,8 @@ from .cross_entropy import enlarged_cross_entropy
 _EPS = torch.finfo(torch.float32).eps  # mmseg adds it to its counts.
 
 
-class _FastLossMixin:
-    """Computes plain cross-entropy, and leaves other losses to mmseg."""
+class FastLossMixin:
+    """Computes softmax cross-entropy, and leaves other losses to mmseg."""
 
     def loss_by_feat(
         self: Any, seg_logits: Tensor, batch_data_samples: SampleList
@@ -29,8 +29,9 @@ class _FastLossMixin:
             return super().loss_by_feat(seg_logits, batch_data_samples)  # type: ignore[misc]
 
         labels = self._stack_batch_gt(batch_data_samples).squeeze(1)
+        weights = _class_weights(criterion, seg_logits)
         total, predicted = enlarged_cross_entropy(
-            seg_logits, labels, self.ignore_index, self.align_corners
+            seg_logits, labels, self.ignore_index, self.align_corners, weights
         )
         # Counts stay on the device: reading one would stall a GPU.
         valid = labels != self.ignore_index
@@ -39,6 +40,11 @@ class _FastLossMixin:
         count = (
             num_valid if criterion.avg_non_ignore else labels.numel() + _EPS
         )
+        if weights is not None:
+            # mmseg fails here on an ignored label that has no weight.
+            has_weight = (labels >= 0) & (labels < len(weights))
+            counted = valid if criterion.avg_non_ignore else has_weight
+            count = (weights[labels * counted] * counted).sum() + _EPS
         return {
             criterion.loss_name: criterion.loss_weight * total / count,
             'acc_seg': 100 * correct / num_valid,
@@ -49,19 +55,41 @@ def _is_plain_cross_entropy(criterion: Any) -> bool:
     return (
         type(criterion) is CrossEntropyLoss
         and not (criterion.use_sigmoid or criterion.use_mask)
-        and criterion.class_weight is None
         and criterion.reduction == 'mean'
     )
 
 
+def _class_weights(criterion: Any, logits: Tensor) -> Tensor | None:
+    if (weights := criterion.class_weight) is None:
+        return None
+    if len(weights) != logits.shape[1]:
+        raise ValueError(
+            f'class_weight has {len(weights)} values for {logits.shape[1]} '
+            'classes. Give one for each.'
+        )
+    dtype = torch.promote_types(logits.dtype, torch.float32)
+    weights = torch.as_tensor(weights, dtype=dtype)
+    return weights.to(logits.device, non_blocking=True)
+
+
 @MODELS.register_module()
-class FCNHead(_FastLossMixin, decode_heads.FCNHead):
+class FCNHead(FastLossMixin, decode_heads.FCNHead):
     """mmseg's ``FCNHead``, with a cheaper loss and the same arguments."""
 
 
 @MODELS.register_module()
+class LightHamHead(FastLossMixin, decode_heads.LightHamHead):
+    """SegNeXt's head, with a cheaper loss and the same arguments."""
+
+
+@MODELS.register_module()
+class SegformerHead(FastLossMixin, decode_heads.SegformerHead):
+    """SegFormer's head, with a cheaper loss and the same arguments."""
+
+
+@MODELS.register_module()
 class SegmenterMaskTransformerHead(
-    _FastLossMixin, decode_heads.SegmenterMaskTransformerHead
+    FastLossMixin, decode_heads.SegmenterMaskTransformerHead
 ):
     """mmseg's mask decoder, with fused attention and a cheaper loss.
 
@@ -76,9 +104,13 @@ class SegmenterMaskTransformerHead(
                 'learns nothing. Count the background as a class, and for '
                 "two prefer the linear head, 'mmdicattn.FCNHead'."
             )
-        for module in self.layers.modules():
-            if isinstance(module, nn.MultiheadAttention):
-                module.register_forward_pre_hook(_fuse, with_kwargs=True)
+        use_fused_attention(self.layers)
+
+
+def use_fused_attention(model: nn.Module) -> None:
+    for module in model.modules():
+        if isinstance(module, nn.MultiheadAttention):
+            module.register_forward_pre_hook(_fuse, with_kwargs=True)
 
 
 # Pickled mask heads refer to this hook by name.
@@ -90,7 +122,7 @@ def _fuse(
 
 
 @MODELS.register_module()
-class DicAttnHead(_FastLossMixin, BaseDecodeHead):
+class DicAttnHead(FastLossMixin, BaseDecodeHead):
     """``DicAttn2d`` between two 1x1 convolutions, then the classifier.
 
     Args:

@@ -4,10 +4,14 @@ Bilinear resizing is one matrix product along each axis. So are cropping,
 flipping and averaging windows, and any chain of them is still two products.
 """
 
+import math
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+CACHED_LOGITS = 2**19  # Logits held at a time: 2 MiB, which stay in the cache.
 
 
 def resize_rows(weights: Tensor, size: int, align_corners: bool) -> Tensor:
@@ -35,6 +39,34 @@ def enlarge(maps: Tensor, down: Tensor, across: Tensor) -> Tensor:
         # longer than the product does.
         out = torch.from_numpy(np.empty((C, down.shape[1], W), np.float32))
     return torch.bmm(down.T.expand(C, -1, -1), wide, out=out)
+
+
+def enlarged_labels(maps: Tensor, down: Tensor, across: Tensor) -> Tensor:
+    """Return the (1, H, W) best classes of ``enlarge``, tile by tile."""
+    if not maps.is_cpu:  # A GPU's time would go into launching the tiles.
+        return enlarge(maps, down, across).argmax(0, keepdim=True)
+    # Tiles four times as wide as high suit ``best_class``.
+    height = max(math.isqrt(CACHED_LOGITS // len(maps)) // 2, 1)
+    column_blocks = nonzero_blocks(across, 4 * height)
+    labels = torch.empty(1, down.shape[1], across.shape[1], dtype=torch.long)
+    for near_rows, rows in nonzero_blocks(down, height):
+        band = maps[:, near_rows].permute(1, 0, 2).contiguous()  # (h, C, w)
+        weights = down[near_rows, rows].T
+        for near, columns in column_blocks:
+            wide = band[..., near] @ across[near, columns]
+            tile = (weights @ wide.flatten(1)).unflatten(1, wide.shape[1:])
+            labels[0, rows, columns] = best_class(tile[:, :, None])[1][:, 0, 0]
+    return labels
+
+
+def nonzero_blocks(matrix: Tensor, width: int) -> list[tuple[slice, slice]]:
+    """Split a resizing matrix by columns, and find the rows that each uses."""
+    blocks = []
+    for start in range(0, matrix.shape[1], width):
+        columns = slice(start, start + width)
+        used = matrix[:, columns].any(1).nonzero()
+        blocks.append((slice(int(used[0]), int(used[-1]) + 1), columns))
+    return blocks
 
 
 def best_class(logits: Tensor) -> tuple[Tensor, Tensor]:

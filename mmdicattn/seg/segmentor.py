@@ -14,7 +14,14 @@ from torch import Tensor
 from mmdicattn.ops.sliding import window_starts
 from mmdicattn.registry import MODELS
 
-from .maps import best_class, enlarge, resize_matrix, resize_rows
+from .heads import use_fused_attention
+from .maps import (
+    best_class,
+    enlarge,
+    enlarged_labels,
+    resize_matrix,
+    resize_rows,
+)
 
 # A product's cost for each pixel grows with the coarse map's side. Past this
 # side, resizing a single map is cheaper.
@@ -37,7 +44,34 @@ class EncoderDecoder(segmentors.EncoderDecoder):
     mmseg enlarges, pads and adds each window's logits, then averages, crops,
     flips and resizes the sum. Here those steps act on one small matrix for
     each axis, and the two matrices are then applied to the coarse logits.
+    With ``labels_only=True`` in ``test_cfg``, predictions have no
+    ``seg_logits``, which are then never held at full size.
+
+    Args:
+        channels_last: Give the backbone its images in that memory format,
+            in which most convolutions are faster. Defaults to False.
+        fused_attention: Stop mmcv's attention layers from computing the maps
+            that they discard, so that torch fuses them. Defaults to False.
     """
+
+    channels_last = False  # The default for old pickles, which lack it.
+
+    def __init__(
+        self,
+        *args: Any,
+        channels_last: bool = False,
+        fused_attention: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.channels_last = channels_last
+        if fused_attention:
+            use_fused_attention(self)
+
+    def extract_feat(self, inputs: Tensor) -> list[Tensor]:
+        if self.channels_last:
+            inputs = inputs.contiguous(memory_format=torch.channels_last)
+        return super().extract_feat(inputs)
 
     def predict(
         self, inputs: Tensor, data_samples: OptSampleList = None
@@ -49,6 +83,7 @@ class EncoderDecoder(segmentors.EncoderDecoder):
         defaults = dict(img_shape=size, ori_shape=size)
         metas = [defaults | sample.metainfo for sample in samples]
 
+        labels_only = self.test_cfg.get('labels_only', False)
         starts: list[list[int]] = [[0], [0]]
         if self.test_cfg.mode == 'slide':
             window = list(map(min, size, self.test_cfg.crop_size))
@@ -57,7 +92,7 @@ class EncoderDecoder(segmentors.EncoderDecoder):
         else:
             coarse = self._forward(inputs)
             resize = self.decode_head.predict_by_feat
-            if coarse.shape[2] > _MAX_SIDE:
+            if coarse.shape[2] > _MAX_SIDE and not labels_only:
                 logits = resize(coarse, metas)
                 return self.postprocess_result(logits, data_samples)
             # An empty batch tells, for free, what size the head would give.
@@ -72,10 +107,14 @@ class EncoderDecoder(segmentors.EncoderDecoder):
                 for axis in zip(coarse.shape[2:], starts, window, strict=True)
             )
             for maps, meta, sample in zip(coarse, metas, samples, strict=True):
-                logits = enlarge(maps, *self._restore(down, across, meta))
-                _, labels = best_class(logits[None].detach())
-                sample.seg_logits = PixelData(data=logits)
-                sample.pred_sem_seg = PixelData(data=labels[0])
+                matrices = self._restore(down, across, meta)
+                if labels_only:
+                    labels = enlarged_labels(maps.detach(), *matrices)
+                else:
+                    logits = enlarge(maps, *matrices)
+                    labels = best_class(logits[None].detach())[1][0]
+                    sample.seg_logits = PixelData(data=logits)
+                sample.pred_sem_seg = PixelData(data=labels)
         return samples
 
     def _is_separable(self) -> bool:
@@ -142,6 +181,15 @@ class EncoderDecoder(segmentors.EncoderDecoder):
             resize_rows(down, H, self.align_corners),
             resize_rows(across, W, self.align_corners),
         )
+
+
+@MODELS.register_module()
+class SegTTAModel(segmentors.SegTTAModel):
+    """mmseg's ``SegTTAModel``, which turns ``labels_only`` off."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.module.test_cfg['labels_only'] = False
 
 
 def _inherits(instance: Any, base: type, methods: tuple[str, ...]) -> bool:

@@ -18,7 +18,7 @@ from mmdicattn import peers
 
 C = 8
 LOCAL = ['NeighborhoodAttention', 'ShiftedWindowAttention']
-ON_GRID = ['ACFAttention', 'DualAttention', *LOCAL]
+ON_GRID = ['ACFAttention', 'ConvMixer', 'DualAttention', *LOCAL]
 TRACEABLE = [name for name in peers.__all__ if name != 'BiLSTM']
 every_peer = pytest.mark.parametrize('name', peers.__all__)
 
@@ -46,6 +46,7 @@ def on_meta(mixer, side):
         ('ShiftedWindowAttention', 1_051_976, 19.09),
         ('NeighborhoodAttention', 1_051_976, 20.47),
         ('BiLSTM', 1_839_616, None),
+        ('ConvMixer', 2 * 512 * 513 + 9 * 512, 8.67),
         ('VARSD', 3 * 512 * 513 + 128**2 + 2, 18.33),
         ('OffsetAttention', 328_192, 177.44),
     ],

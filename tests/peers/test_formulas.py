@@ -98,6 +98,14 @@ def external(m, x, H, W):
     return normed(m.norm, linear(m.proj, linear(m.values, a)))
 
 
+def convolution(m, x, H, W):
+    windows = F.unfold(as_map(x, H, W), 3, padding=1).unflatten(1, (C, 9))
+    mixed = torch.einsum(
+        'bckn,ck->bnc', windows, m.depthwise.weight.flatten(1)
+    )
+    return with_mean(linear(m.proj, F.gelu(linear(m.hidden, mixed))), x)
+
+
 def bilstm(m, x, H, W):
     def read(tokens, suffix):
         wi, wh, bi, bh = (
@@ -214,6 +222,7 @@ FORMULAS = dict(
     ExternalAttention=(external, dict(memory_size=5)),
     ShiftedWindowAttention=(local(7, windows(7, 0)), dict(num_heads=2)),
     NeighborhoodAttention=(local(7, neighbours(7, 1)), dict(num_heads=2)),
+    ConvMixer=(convolution, {}),
     BiLSTM=(bilstm, {}),
     OffsetAttention=(offset, {}),
     VARSD=(vars_d, dict(num_heads=2)),

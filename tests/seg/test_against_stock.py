@@ -128,6 +128,10 @@ LOSSES = dict(
         LINEAR | loss_cfg(class_weight=[1, 2, 3, 4, 5]),
         dict(ignored=0),
     ),
+    weighted_but_one=(
+        LINEAR | loss_cfg(class_weight=[1, 2, 3, 4, 5]) | dict(ignore_index=2),
+        dict(ignored=2),
+    ),
     several=(
         LINEAR
         | dict(
@@ -146,7 +150,7 @@ LOSSES = dict(
 @pytest.mark.parametrize('head, labels', LOSSES.values(), ids=LOSSES)
 @pytest.mark.parametrize('route', ['bands', 'gpu'])
 def test_losses_accuracy_and_gradients(head, labels, route, monkeypatch):
-    monkeypatch.setattr(cross_entropy, '_CHUNK', 5 * 30 * 4)
+    monkeypatch.setattr(cross_entropy, 'CACHED_LOGITS', 5 * 30 * 4)
     if route == 'gpu':
         at_once = cross_entropy._unchunked
         monkeypatch.setattr(cross_entropy, '_in_chunks', at_once)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from mmengine.config import Config
+from mmengine.config import Config, ConfigDict
 from mmengine.logging import MMLogger
 from mmengine.registry import init_default_scope
 
@@ -23,9 +23,10 @@ from mmdicattn.runtime.config import (
 from mmdicattn.runtime.device import choose_device
 from mmdicattn.runtime.pipelines import takes_clouds
 from mmdicattn.validation import check_counts
+from mmdicattn.workflows.export import require_onnx
 
 from . import baselines, layers, models, report
-from .measure import DTYPES, Record, Settings
+from .measure import DTYPES, ONNX, Record, Settings
 
 __all__ = ['benchmark']
 
@@ -41,6 +42,8 @@ def benchmark(
     mixers: Sequence[str] | None = None,
     size: Sequence[int | Sequence[int]] | None = None,
     points: Sequence[int] | None = None,
+    rivals: Sequence[ConfigLike] | None = None,
+    onnx: bool = False,
     device: str | None = None,
     dtype: str | None = None,
     compile: bool = False,
@@ -67,6 +70,10 @@ def benchmark(
         size: A list of image sizes for ``config``, each a side or (H, W).
             Defaults to the training size.
         points: The same for point clouds.
+        rivals: Configs to time beside ``config``, in place of its baselines.
+            Speed-ups are over the first.
+        onnx: Also time each network in ONNX Runtime, on a CPU in float32.
+            Defaults to False.
         device: Defaults to a GPU if there is one.
         dtype: ``'fp32'``, ``'bf16'`` or ``'fp16'``. Defaults to one in which
             the device has fused attention.
@@ -96,6 +103,10 @@ def benchmark(
     settings = choose_settings(device, dtype)
     if cuda_graphs and settings.device == 'cpu':
         raise ValueError('--cuda-graphs needs a CUDA device.')
+    if onnx:
+        if (settings.device, settings.dtype) != ('cpu', 'fp32'):
+            raise ValueError('--onnx needs --device cpu and --dtype fp32.')
+        require_onnx()
     settings.compile, settings.cuda_graphs = compile, cuda_graphs
     settings.repeats, settings.time_limit = repeats, time_limit
     if inference_only:
@@ -103,7 +114,12 @@ def benchmark(
 
     if config is None:
         _refuse(
-            'needs a CONFIG', size=size, points=points, cfg_options=cfg_options
+            'needs a CONFIG',
+            size=size,
+            points=points,
+            rivals=rivals,
+            onnx=onnx or None,
+            cfg_options=cfg_options,
         )
         names = layers.choose_mixers(mixers, settings.device)
         counts = sorted(set(_TOKENS if tokens is None else tokens))
@@ -120,13 +136,30 @@ def benchmark(
             )
         if takes_clouds(cfg):
             _refuse('is for images. Clouds take --points', size=size)
+            _refuse('is for images', onnx=onnx or None)
         else:
             _refuse('is for clouds. Images take --size', points=points)
         shapes = models.input_shapes(cfg, size, points)
+        rows = (
+            baselines.model_and_rivals(cfg, rivals)
+            if rivals
+            else baselines.model_and_baselines(cfg)
+        )
+        modes = dict(backbone=settings.modes)
+        if rivals or onnx:
+            modes['network'] = ['inference', ONNX] if onnx else ['inference']
+        modes['model'] = settings.modes
         folder = _new_folder(work_dir)
         print(f'{name}: {report.describe(settings)}\n', flush=True)
         _benchmark_config(
-            cfg, shapes, settings, folder, config=name, cfg_options=cfg_options
+            cfg,
+            rows,
+            modes,
+            shapes,
+            settings,
+            folder,
+            config=name,
+            cfg_options=cfg_options,
         )
     print(f'Written to {folder}')
     return json.loads((folder / 'benchmark.json').read_text())
@@ -177,6 +210,8 @@ def _benchmark_layers(
 
 def _benchmark_config(
     cfg: Config,
+    rows: Mapping[str, ConfigDict],
+    modes_by_part: Mapping[str, Sequence[str]],
     shapes: Sequence[models.Shape],
     settings: Settings,
     folder: Path,
@@ -185,27 +220,27 @@ def _benchmark_config(
     init_default_scope(cfg.default_scope)
     # The optimiser would log a line for every parameter.
     MMLogger.get_current_instance().setLevel(logging.WARNING)
-    names = baselines.model_and_baselines(cfg)
-    titles = {name: baselines.TITLES[name] for name in names}
+    titles = {name: baselines.TITLES.get(name, name) for name in rows}
+    reference = [*rows, ''][1]  # The first baseline or rival, if any.
     if takes_clouds(cfg):
         titles[models.GROUPING] = 'Sampling and neighbour search alone'
     records: list[Record] = []
     for shape in shapes:
-        for part in ('backbone', 'model'):
+        for part, modes in modes_by_part.items():
             heading = f'The {part} on {"x".join(map(str, shape))}'
             if part == 'model' and is_segmenter(cfg):
                 heading += f', test mode {cfg.model.test_cfg.mode!r}'
             print(f'{heading}\n', flush=True)
             found = [
                 record
-                for mode in settings.modes
+                for mode in modes
                 for record in models.measure_models(
-                    cfg, part, shape, mode, settings
+                    cfg, rows, part, shape, mode, settings
                 )
             ]
             records += found
             report.save(folder, settings, records, **more)
-            table = report.comparison_table(found, titles, baselines.REFERENCE)
+            table = report.comparison_table(found, titles, reference)
             share = report.time_share(found, models.GROUPING)
             print(table + share, flush=True)
 

@@ -1,14 +1,20 @@
 """The baselines that a config's model is timed against."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any
 
 from mmengine.config import Config, ConfigDict
 
 from mmdicattn.registry import MODELS
-from mmdicattn.runtime.config import is_segmenter
+from mmdicattn.runtime.config import (
+    ConfigLike,
+    config_name,
+    config_stem,
+    is_segmenter,
+    load_config,
+)
 
-REFERENCE = 'sa'
 TITLES = {
     'config': 'This config',
     'sa': 'With fused self-attention',
@@ -47,6 +53,25 @@ def model_and_baselines(cfg: Config) -> dict[str, ConfigDict]:
         models['offset'] = _with_mixer(cfg.model, 'mmdicattn.OffsetAttention')
     if is_segmenter(cfg):
         models['stock'] = _stock_segmenter(cfg.model)
+    return models
+
+
+def model_and_rivals(
+    cfg: Config, rivals: Sequence[ConfigLike]
+) -> dict[str, ConfigDict]:
+    """Return the config's model, and the rivals' by the names of their files."""
+    models = dict(config=cfg.model)
+    for rival in rivals:
+        other = load_config(rival)
+        if other.get('default_scope') != cfg.default_scope:
+            raise ValueError(
+                f'The rival {config_name(rival)} is no config of '
+                f'{cfg.default_scope}, as the first one is.'
+            )
+        name = config_stem(other)
+        while name in models or name in TITLES:
+            name += "'"
+        models[name] = other.model
     return models
 
 

@@ -21,6 +21,7 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 DTYPES = dict(fp32=torch.float32, bf16=torch.bfloat16, fp16=torch.float16)
+ONNX = 'onnx'  # The mode of inference in ONNX Runtime.
 OK, FAILED = 'ok', 'failed'
 OUT_OF_MEMORY, TOO_SLOW = 'out of memory', 'too slow'
 # A sample is the mean of enough calls to fill this time.
@@ -47,9 +48,9 @@ class Record:
     """The measurements of one row, in one mode and at one input shape."""
 
     name: str
-    part: str  # 'layer', 'floor', 'backbone' or 'model'
+    part: str  # 'layer', 'floor', 'backbone', 'network' or 'model'
     shape: tuple[int, ...]
-    mode: str  # 'inference' or 'training'
+    mode: str  # 'inference', 'training' or 'onnx'
     parameters: int | None = None
     macs: int | None = None
     status: str = OK
@@ -94,7 +95,8 @@ def measure(jobs: Sequence[Job], settings: Settings) -> None:
                 torch.manual_seed(0)
                 step = prepare()
                 step()
-                record.peak_bytes = peak_bytes(step, settings.device)
+                if record.mode != ONNX:  # Its memory is not torch's.
+                    record.peak_bytes = peak_bytes(step, settings.device)
                 # A graph cannot replay the Python code in a model's step.
                 if pool is not None and record.part != 'model':
                     step = _capture_graph(step, pool)
@@ -118,7 +120,7 @@ def measure(jobs: Sequence[Job], settings: Settings) -> None:
 
 def set_mode(module: nn.Module, mode: str, settings: Settings) -> None:
     module.train(mode == 'training')
-    if settings.compile:
+    if settings.compile and mode != ONNX:
         module.compile(dynamic=False)
 
 

@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -23,9 +23,9 @@ from mmdicattn.runtime.config import is_segmenter
 from mmdicattn.runtime.data_folders import require_data_folders
 from mmdicattn.runtime.pipelines import dataset_of, takes_clouds, type_name
 
-from .baselines import model_and_baselines
 from .measure import (
     DTYPES,
+    ONNX,
     Job,
     Record,
     Settings,
@@ -78,12 +78,25 @@ def _training_size(cfg: Config) -> int | Sequence[int]:
 
 
 def measure_models(
-    cfg: Config, part: str, shape: Shape, mode: str, settings: Settings
+    cfg: Config,
+    rows: Mapping[str, ConfigDict],
+    part: str,
+    shape: Shape,
+    mode: str,
+    settings: Settings,
 ) -> list[Record]:
-    """Measure the 'backbone' or the 'model' of a config and its baselines."""
-    build = _backbone_step if part == 'backbone' else partial(_model_step, cfg)
+    """Measure a part of each model.
+
+    The 'backbone' and the 'network' go from an image to the features and to
+    the head's logits. The 'model' is the Runner's whole step.
+    """
+    build = (
+        partial(_model_step, cfg)
+        if part == 'model'
+        else partial(_forward_step, part)
+    )
     jobs = []
-    for name, model_cfg in model_and_baselines(cfg).items():
+    for name, model_cfg in rows.items():
         record = Record(name, part, shape, mode)
         # An error in the user's own model is raised, and not recorded.
         with nullcontext() if name == 'config' else record_failure(record):
@@ -108,7 +121,7 @@ def _count(model_cfg: ConfigDict, part: str, shape: Shape) -> list[int]:
     if part == 'backbone':
         return count_cost(model.backbone, shape)
     test_cfg = model_cfg.get('test_cfg') or {}
-    if test_cfg.get('mode') != 'slide':
+    if part == 'network' or test_cfg.get('mode') != 'slide':
         return count_cost(model, shape)
     window = list(map(min, shape[2:], test_cfg['crop_size']))
     starts = map(window_starts, shape[2:], window, test_cfg['stride'])
@@ -125,18 +138,30 @@ def _autocast(settings: Settings) -> torch.autocast:
     )
 
 
-def _backbone_step(
-    model_cfg: ConfigDict, shape: Shape, mode: str, settings: Settings
+def _forward_step(
+    part: str,
+    model_cfg: ConfigDict,
+    shape: Shape,
+    mode: str,
+    settings: Settings,
 ) -> Step:
-    backbone = _build(model_cfg, settings.device).backbone
-    set_mode(backbone, mode, settings)
+    model = _build(model_cfg, settings.device)
+    module = model.backbone if part == 'backbone' else model
+    set_mode(module, mode, settings)
     inputs = torch.randn(shape, device=settings.device)
+    if mode == ONNX:
+        # It imports optional packages.
+        from mmdicattn.workflows.export.onnx import onnx_step
+
+        return onnx_step(module, inputs)
+    if getattr(model, 'channels_last', False):
+        inputs = inputs.contiguous(memory_format=torch.channels_last)
 
     def forward() -> Tensor:
         with _autocast(settings):
-            return backbone(inputs)[-1]
+            return module(inputs)[-1] if part == 'backbone' else module(inputs)
 
-    return make_step(forward, list(backbone.parameters()), mode)
+    return make_step(forward, list(module.parameters()), mode)
 
 
 def _grouping_step(

@@ -16,7 +16,15 @@ from matplotlib.lines import Line2D
 from mmdicattn import __version__
 from mmdicattn.io.atomic import atomic_outputs
 
-from .measure import FAILED, OK, OUT_OF_MEMORY, TOO_SLOW, Record, Settings
+from .measure import (
+    FAILED,
+    OK,
+    ONNX,
+    OUT_OF_MEMORY,
+    TOO_SLOW,
+    Record,
+    Settings,
+)
 
 FORMAT = 1
 _FAILURE_MARKERS = {OUT_OF_MEMORY: 'X', TOO_SLOW: '^', FAILED: 's'}
@@ -71,7 +79,8 @@ def comparison_table(
 
     header = ['', 'Parameters', 'GMACs']
     for mode in modes:
-        header += [f'{mode.capitalize()} ms', 'Speed-up', 'MiB']
+        heading = 'ONNX Runtime' if mode == ONNX else mode.capitalize()
+        header += [f'{heading} ms', 'Speed-up', 'MiB']
         if floor_of is not None:
             header.append('× floor')
     rows = [header]

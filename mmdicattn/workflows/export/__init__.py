@@ -98,12 +98,12 @@ def _check_output(out: Path, checkpoint: Path, size: object) -> None:
     if out.exists() and checkpoint.exists() and out.samefile(checkpoint):
         raise ValueError(f'{out} is the checkpoint. Choose another --out.')
     if out.suffix == '.onnx':
-        _check_packages()
+        require_onnx()
     elif size is not None:
         raise ValueError('--size is for ONNX: weights serve any size.')
 
 
-def _check_packages() -> None:
+def require_onnx() -> None:
     if torch.__version__ < '2.7':
         raise ValueError(
             f'The ONNX exporter of torch {torch.__version__} is too old. '

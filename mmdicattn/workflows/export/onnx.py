@@ -3,8 +3,9 @@
 import json
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import onnxruntime
 import torch
 import torch.nn.functional as F
 from onnxscript import ir
-from torch import Tensor
+from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
 from mmdicattn.layers.dic_attn import freeze_solves
@@ -58,15 +59,7 @@ def write_onnx(
     print('Tracing the model...', flush=True)
     with _brief_errors('The model cannot be exported', advice), _quiet():
         traced = _trace(Graph(predictor).eval(), size, bool(fixed))
-        program = torch.onnx.export(
-            traced,
-            output_names=['logits'],
-            opset_version=_OPSET,
-            dynamo=True,
-            optimize=True,
-            verbose=False,
-        )
-    assert program is not None
+        program = _convert(traced)
     batch = 'batch' if traced.range_constraints else 1
     sides = fixed or ('height', 'width')
     classes = cases[0][1].shape[1]
@@ -82,6 +75,38 @@ def write_onnx(
         f'Output: logits, float32 ({gives}).',
         *usage_notes(metadata),
     ]
+
+
+def onnx_step(module: nn.Module, x: Tensor) -> Callable[[], object]:
+    """Return a call that runs ``module(x)`` in ONNX Runtime, to be timed."""
+    freeze_solves(module)
+    with _quiet():
+        program = _convert(torch.export.export(module, (x,), strict=False))
+    session = _session(program.model_proto.SerializeToString())
+    feed = {session.get_inputs()[0].name: x.numpy()}
+    return partial(session.run, None, feed)
+
+
+def _convert(traced: ExportedProgram) -> Any:
+    return torch.onnx.export(
+        traced,
+        output_names=['logits'],
+        opset_version=_OPSET,
+        dynamo=True,
+        optimize=True,
+        verbose=False,
+    )
+
+
+def _session(model: Path | bytes) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.log_severity_level = 4  # Its errors arrive as exceptions too.
+    # Idle threads would otherwise spin, and slow down whatever runs next.
+    options.add_session_config_entry('session.force_spinning_stop', '1')
+    return onnxruntime.InferenceSession(
+        model, options, ['CPUExecutionProvider']
+    )
 
 
 @torch.no_grad()
@@ -202,12 +227,7 @@ def _reference_logits(predictor: Predictor, rgb: Tensor) -> Tensor:
 
 def _check_graph(path: Path, cases: list[tuple[Tensor, Tensor]]) -> None:
     """Print each case's error, and raise at the first that is too large."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    options.log_severity_level = 4  # Its errors arrive as exceptions too.
-    session = onnxruntime.InferenceSession(
-        path, options, ['CPUExecutionProvider']
-    )
+    session = _session(path)
     print(f'{"Input":>12}  Largest logit  Largest error  Allowed')
     for rgb, expected in cases:
         name = 'x'.join(map(str, rgb.shape[:3]))

@@ -50,7 +50,8 @@ def reproduce(
         schedule: ``'full'``, ``'short'`` or ``'smoke'``. Defaults to
             ``'full'``.
         rows: The names of the rows to run. Defaults to all.
-        seeds: The number of seeds. Defaults to 3 in ``'full'``, or else 1.
+        seeds: The number of seeds. Defaults to 1, or in ``'full'`` to 3 for
+            most rows.
         lrs: The learning rates to search. Defaults to each row's own.
         work_dir: Holds the runs. A later call goes on from those in it.
             Defaults to ``'work_dirs/reproduce'``.
@@ -78,8 +79,7 @@ def reproduce(
         )
     if not all(is_finite(lr) and lr > 0 for lr in lrs or ()):
         raise ValueError(f'lrs must be numbers above 0, got {lrs!r}.')
-    seeds = SCHEDULES[schedule].seeds if seeds is None else seeds
-    check_counts(seeds=seeds, nproc=nproc)
+    check_counts(seeds=1 if seeds is None else seeds, nproc=nproc)
     check_run(get_device(), nproc > 1, amp)
     state_device(None)  # Only the children check it, so no GPU is held here.
     folder = Path(work_dir).expanduser()
@@ -122,9 +122,10 @@ class _Plan:
     def remaining(self) -> list[Run]:
         """List the runs without a record, at the best rate found so far."""
         records = read_folder(self.recipe.settings.folder)
-        best = outcome(self.recipe.row.name, self.metric, records).lr
-        lr = best or self.lrs[0]
-        runs = [Run(self.recipe, 'search', x, 0) for x in self.lrs]
+        row = self.recipe.row
+        lr = outcome(row, self.metric, records).lr or self.lrs[0]
+        searched = () if row.rate_of else self.lrs
+        runs = [Run(self.recipe, 'search', x, 0) for x in searched]
         runs += [Run(self.recipe, 'final', lr, x) for x in range(self.seeds)]
         return [run for run in runs if not run.record_path.exists()]
 
@@ -134,7 +135,7 @@ def _plans(
     settings: Settings,
     rows: Sequence[str] | None,
     lrs: Sequence[float] | None,
-    seeds: int,
+    seeds: int | None,
 ) -> list[_Plan]:
     if name not in EXPERIMENTS:
         raise ValueError(
@@ -153,14 +154,20 @@ def _plans(
         check_unchanged(recipe)
     # A smoke run drops the first rate, as two are enough to try the search.
     first = 1 if settings.schedule == 'smoke' else 0
+    chosen = [recipes[name].row for name in rows or recipes]
+    # A row whose rate is needed runs first, if only for its search.
+    needed = {x.name: x for row in chosen for x in (row.searched, row)}
+    default = SCHEDULES[settings.schedule].seeds
     return [
         _Plan(
-            recipes[row],
+            recipes[row.name],
             experiment.main_metric,
-            sorted({*map(float, lrs or recipes[row].row.lrs[first:])}),
-            seeds,
+            sorted({*map(float, lrs or row.lrs[first:])}),
+            seeds or min(default, row.max_seeds or default)
+            if row in chosen
+            else 0,
         )
-        for row in dict.fromkeys(rows or recipes)
+        for row in needed.values()
     ]
 
 
@@ -184,6 +191,13 @@ def _estimate(name: str, plans: Sequence[_Plan]) -> list[Probe]:
 def _run_plan(name: str, plan: _Plan, probed: Probe) -> None:
     check_unchanged(plan.recipe)  # Another command may have begun it.
     row, metric = plan.recipe.row.name, plan.metric
+    found = outcome(
+        plan.recipe.row, metric, read_folder(plan.recipe.settings.folder)
+    )
+    if plan.recipe.row.rate_of and len(found.search) < len(plan.lrs):
+        raise ChildFailed(
+            f'{row} needs the search of {plan.recipe.row.searched.name}.'
+        )
     # The final runs are listed only once the search has chosen their rate.
     for stage in 'search', 'final':
         for run in [run for run in plan.remaining() if run.stage == stage]:

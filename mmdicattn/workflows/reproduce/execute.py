@@ -89,17 +89,15 @@ def execute(run: Run, probe: Probe, commit: str | None) -> None:
             return
         result = _train_and_test(run)
         write_records(run.record_path, [_record(run, probe, commit, result)])
-        last = None if run.holds_out else _last_checkpoint(run)
+        last = None if run.is_search_only else _last_checkpoint(run)
         for checkpoint in run.folder.glob('*.pth'):
             if checkpoint.name != last:
                 checkpoint.unlink()
 
 
 def _last_checkpoint(run: Run) -> str:
-    loop = run.recipe.cfg.train_cfg
-    if 'max_iters' in loop:
-        return f'iter_{loop.max_iters}.pth'
-    return f'epoch_{loop.max_epochs}.pth'
+    count, unit = run.length
+    return f'{unit.removesuffix("s")}_{count}.pth'
 
 
 def _train_and_test(run: Run) -> dict[str, float]:
@@ -126,7 +124,7 @@ def _record(
     run: Run, probe: Probe, commit: str | None, result: dict[str, float]
 ) -> Record:
     recipe = run.recipe
-    row, settings, loop = recipe.row, recipe.settings, recipe.cfg.train_cfg
+    row, settings, (count, unit) = recipe.row, recipe.settings, run.length
     train_images, scored_images = probe.images(run)
     return Record(
         row=row.name,
@@ -138,9 +136,7 @@ def _record(
         row_options=dict(row.options),
         **recipe.flags,
         fingerprint=fingerprint(recipe),
-        length=f'{loop.max_iters:,} iterations'
-        if 'max_iters' in loop
-        else f'{loop.max_epochs} epochs',
+        length=f'{count:,} {"iterations" if unit == "iters" else unit}',
         parameters=probe.parameters,
         data=row.data.name,
         data_note=settings.data_note,

@@ -27,6 +27,18 @@ class Row:
     lrs: Sequence[float]
     variant: str = ''
     options: Mapping[str, Any] = field(default_factory=dict)
+    search_length: int | None = None  # In the config's unit, if shorter.
+    rate_of: 'Row | None' = None  # The row whose search it uses, if another's.
+    max_seeds: int | None = None  # Unless --seeds is given.
+
+    @property
+    def searched(self) -> 'Row':
+        return self.rate_of or self
+
+    @property
+    def shares_training(self) -> bool:
+        """Whether the best run of its search is also its first final run."""
+        return self.data.has_val and not (self.search_length or self.rate_of)
 
     @property
     def name(self) -> str:
@@ -56,6 +68,8 @@ class Experiment:
     claims: Sequence[Claim] = ()
     # For each x-axis of the plot, this maps a value to its row's label.
     sweeps: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
+    # The metrics that are costs, to plot the main metric against.
+    costs: Sequence[str] = ()
 
     @property
     def main_metric(self) -> str:
@@ -67,6 +81,7 @@ _SEG, _CLS = 'Semantic Segmentation', 'Image Classification'
 _POINTS = '3D Point Cloud Classification'
 _ADE20K = Data('ADE20K', _SEG, 20_210, 2_000)
 _CAMVID = Data('CamVid', _SEG, 367, 233, has_val=True)
+_DUBAI = Data('Dubai', _SEG, 40, 24, has_val=True)
 _CIFAR = {n: Data(f'CIFAR-{n}', _CLS, 50_000, 10_000) for n in (10, 100)}
 # The HDF5 edition lacks three clouds. ScanObjectNN's counts are unchecked.
 _MODELNET40 = Data(
@@ -291,6 +306,48 @@ def _small_pct() -> Experiment:
     )
 
 
+def _frontier() -> Experiment:
+    ours, control = 'Pyramid', 'Control'
+    configs = {
+        ours: 'pyramid_dicattn',
+        control: 'pyramid_conv',
+        'Flat ViT': 'frontier/vit_dicattn',
+        'SegFormer-B0': 'frontier/segformer-b0',
+        'SegNeXt-T': 'frontier/segnext-t',
+        'CGNet': 'frontier/cgnet',
+    }
+    lrs, rows = (1e-3, 3e-3, 1e-2), dict[str, Row]()
+    for data in _CAMVID, _DUBAI:
+        for name, config in configs.items():
+            rows[f'{name}, {data.name}'] = Row(
+                f'{config}_{data.name.lower()}',
+                data,
+                lrs,
+                search_length=200,
+                rate_of=rows.get(f'{name}, {_CAMVID.name}'),
+                max_seeds=None if name in (ours, control) else 1,
+            )
+        pyramid = rows[f'{ours}, {data.name}']
+        rows[f"{ours} at the rivals' steps, {data.name}"] = replace(
+            pyramid,
+            variant='800',
+            options={'train_cfg.max_iters': 800},
+            rate_of=pyramid.searched,
+            max_seeds=1,
+        )
+    costs = dict(train_seconds='Training (s)', inference_ms='Inference (ms)')
+    return Experiment(
+        'Accuracy for the time',
+        'Not in the paper: our pyramid beside the models that one would pick '
+        'instead, with one data pipeline, loss and optimiser. The control has '
+        'convolutions in place of Dic-Attn. Each model searches its rate for '
+        '200 steps on CamVid, and keeps it for Dubai.',
+        dict(mIoU='mIoU', mAcc='mPA', **costs),
+        rows,
+        costs=list(costs),
+    )
+
+
 EXPERIMENTS = dict(
     ade20k=_segmenters(
         _ADE20K,
@@ -311,4 +368,5 @@ EXPERIMENTS = dict(
     table4=_table4(),
     modelnet40=_small_pct(),
     compact=_compact(),
+    frontier=_frontier(),
 )

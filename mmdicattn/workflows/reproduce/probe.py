@@ -47,10 +47,10 @@ class Probe:
         """Estimate the run's duration."""
         cfg, (train, test) = run.recipe.cfg, self.images(run)
         epoch = math.ceil(train / cfg.train_dataloader.batch_size)
-        loop = cfg.train_cfg
-        steps = loop.get('max_iters') or loop.max_epochs * epoch
+        count, unit = run.length
+        steps = count * epoch if unit == 'epochs' else count
         is_final = run.stage == 'final'
-        if is_final and run.seed == 0 and run.recipe.row.data.has_val:
+        if is_final and run.seed == 0 and run.recipe.row.shares_training:
             steps = 0  # The search has already trained this model.
         if is_final and is_attacked(cfg):
             # Most attacks succeed long before they run out of queries.

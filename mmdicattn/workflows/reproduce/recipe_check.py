@@ -79,7 +79,7 @@ def _changes(folder: Path, recipe: Recipe) -> list[str]:
     changes = [
         _differences(before, _compared_settings(run.config()))
         for run in runs
-        if run.holds_out == folder.name.endswith('-search')
+        if run.is_search_only == folder.name.endswith('-search')
     ]
     return min(changes, key=len, default=[])
 

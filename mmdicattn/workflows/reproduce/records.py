@@ -10,7 +10,7 @@ from typing import Any
 
 from mmdicattn.io.atomic import atomic_outputs
 
-from .experiments import Claim, Experiment
+from .experiments import Claim, Experiment, Row
 
 FORMAT = 1
 NOT_RUN = 'not run'
@@ -103,15 +103,21 @@ class Outcome:
         return [record.result[metric] for record in self.finals]
 
 
-def outcome(row: str, metric: str, records: Iterable[Record]) -> Outcome:
+def outcome(row: Row, metric: str, records: Iterable[Record]) -> Outcome:
     """Choose the rate by the search alone; a tie goes to the smaller."""
-    own = sorted(
-        (r for r in records if r.row == row), key=lambda r: (r.lr, r.seed)
-    )
-    search = {r.lr: r.result[metric] for r in own if r.stage == 'search'}
+    ordered = sorted(records, key=lambda r: (r.lr, r.seed))
+    search = {
+        r.lr: r.result[metric]
+        for r in ordered
+        if (r.row, r.stage) == (row.searched.name, 'search')
+    }
     scored = [lr for lr, score in search.items() if math.isfinite(score)]
     best = max(scored, key=search.__getitem__, default=None)
-    finals = [r for r in own if r.stage == 'final' and r.lr == best]
+    finals = [
+        r
+        for r in ordered
+        if (r.row, r.stage, r.lr) == (row.name, 'final', best)
+    ]
     return Outcome(search, best, finals)
 
 
@@ -119,7 +125,7 @@ def outcomes(
     experiment: Experiment, records: Sequence[Record]
 ) -> dict[str, Outcome]:
     return {
-        label: outcome(row.name, experiment.main_metric, records)
+        label: outcome(row, experiment.main_metric, records)
         for label, row in experiment.rows.items()
     }
 

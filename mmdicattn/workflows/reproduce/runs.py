@@ -23,6 +23,13 @@ IGNORED_KEYS |= {'capturable', 'foreach', 'fused'}
 IGNORED_KEYS |= {'checkpoint_fit', 'data_check', 'exact_resume'}
 IGNORED_KEYS |= {'finite_loss', 'safe_stop'}
 _SMOKE_WIDTH = 32
+# These are small already, and their heads read several widths.
+_SMOKE_AS_THEY_ARE = (
+    'mmdicattn.DicAttnPyramid',
+    'CGNet',
+    'MixVisionTransformer',
+    'MSCAN',
+)
 # Each point backbone's settings in a smoke run, and its output width then.
 _SMOKE_CLOUDS: dict[str, tuple[dict[str, Any], int]] = {
     'mmdicattn.PCT': (dict(embed_dims=32, num_centres=(64, 32)), 128),
@@ -118,9 +125,22 @@ class Run:
         return self.stage == 'search' and not self.recipe.row.data.has_val
 
     @property
+    def is_search_only(self) -> bool:
+        """Whether no final run can use this training."""
+        return self.stage == 'search' and not self.recipe.row.shares_training
+
+    @property
+    def length(self) -> tuple[int, str]:
+        """Its number of 'iters' or 'epochs', and which of them."""
+        loop, limit = self.recipe.cfg.train_cfg, self.recipe.row.search_length
+        unit = 'iters' if 'max_iters' in loop else 'epochs'
+        count = loop[f'max_{unit}']
+        is_cut = limit and self.stage == 'search'
+        return min(count, limit) if is_cut else count, unit
+
+    @property
     def folder(self) -> Path:
-        """With a validation set, a search and a final run share a training."""
-        suffix = '-search' if self.holds_out else ''
+        suffix = '-search' if self.is_search_only else ''
         return self.recipe.folder / f'lr{self.lr!r}-seed{self.seed}{suffix}'
 
     @property
@@ -140,6 +160,7 @@ class Run:
     def config(self) -> Config:
         cfg, nproc = copy.deepcopy(self.recipe.cfg), self.recipe.settings.nproc
         cfg.merge_from_dict({LR: self.lr, SEED: self.seed})
+        _shorten(cfg, self.length[0])
         cfg.reproduce = self.recipe.flags
         train, test = cfg.train_dataloader, cfg.test_dataloader
         if train.batch_size % nproc:
@@ -181,17 +202,22 @@ def _without_ignored_keys(value: Any) -> Any:
     return value
 
 
-def _apply_schedule(cfg: Config, name: str) -> None:
-    schedule, loop = SCHEDULES[name], cfg.train_cfg
+def _shorten(cfg: Config, longest: int | None) -> None:
+    """Limit the epochs or iterations, and scale the warm-up with them."""
+    loop = cfg.train_cfg
     by_epoch = 'max_epochs' in loop
     key = 'max_epochs' if by_epoch else 'max_iters'
-    longest = schedule.epochs if by_epoch else schedule.iterations
     if longest and loop[key] > longest:
         warm_up = cfg.param_scheduler[0]
         shortest = 1 if by_epoch else longest // 20 + 2
         if warm_up.type == 'LinearLR':
             warm_up.end = max(warm_up.end * longest // loop[key], shortest)
         loop[key] = longest
+
+
+def _apply_schedule(cfg: Config, name: str) -> None:
+    schedule, by_epoch = SCHEDULES[name], 'max_epochs' in cfg.train_cfg
+    _shorten(cfg, schedule.epochs if by_epoch else schedule.iterations)
     if schedule.queries and is_attacked(cfg):
         cfg.test_cfg.queries = schedule.queries
     if name == 'smoke':
@@ -207,6 +233,8 @@ def is_attacked(cfg: Config) -> bool:
 
 def _shrink_model(model: ConfigDict) -> None:
     backbone, width = model.backbone, _SMOKE_WIDTH
+    if backbone.type in _SMOKE_AS_THEY_ARE:
+        return
     if backbone.type in _SMOKE_CLOUDS:
         settings, width = _SMOKE_CLOUDS[backbone.type]
         backbone.update(settings)

@@ -1,0 +1,7 @@
+_base_ = [
+    '../_base_/models/cgnet.py',
+    '../_base_/datasets/camvid-wide.py',
+    '../_base_/frontier.py',
+]
+
+model = _base_.model_for_data

@@ -1,0 +1,7 @@
+_base_ = [
+    '../_base_/models/segformer-b0.py',
+    '../_base_/datasets/dubai.py',
+    '../_base_/frontier.py',
+]
+
+model = _base_.model_for_data

@@ -1,0 +1,8 @@
+_base_ = [
+    '../_base_/models/vit-xs.py',
+    '../_base_/datasets/camvid-wide.py',
+    '../_base_/frontier.py',
+]
+
+model = _base_.model_for_data
+train_cfg = dict(max_iters=2400)
