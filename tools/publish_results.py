@@ -20,6 +20,7 @@ from mmdicattn.workflows.reproduce.experiments import (
     Experiment,
     Row,
 )
+from mmdicattn.workflows.reproduce.plots import plot
 from mmdicattn.workflows.reproduce.records import (
     Outcome,
     Record,
@@ -92,7 +93,7 @@ def page(records: Sequence[Record], plot_dir: Path | None = None) -> str:
             parts.append(f'![The scores of each seed](results-{name}.png)')
             if plot_dir:
                 path = plot_dir / f'results-{name}.png'
-                report.plot(path, experiment, found, experiment.title)
+                plot(path, experiment, found, experiment.title)
         parts += report.method(experiment, found)
         parts += _smoke_note(experiment, records)
         parts += _reduced_tables(experiment, records)

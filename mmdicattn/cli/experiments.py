@@ -24,7 +24,7 @@ def reproduce_command(parser: ArgumentParser) -> None:
     add(
         'name',
         help='ade20k, camvid, table2, fig2, ablation, table3, table4, '
-        'modelnet40, compact or frontier',
+        'modelnet40, compact, frontier or camvid480',
     )
     add(
         '--schedule',

@@ -87,6 +87,13 @@ def new_config_command(parser: ArgumentParser) -> None:
         default='t',
         help='the size to train from scratch; xs suits a CPU (%(default)s)',
     )
+    add(
+        '--backbone',
+        choices=['vit', 'pyramid'],
+        default='vit',
+        help='the one to train from scratch; the pyramid learns more in the '
+        'same time, and has no size b (%(default)s)',
+    )
     add('--crop', type=count, metavar='PIXELS', help='the side to train on')
 
 

@@ -102,6 +102,8 @@ def _offset_attention_maps(
 def _stream_energy(call: Call) -> Tensor:
     """Return the stream's squared norms, or NaN if it is not the tokens."""
     (H, W), C, stream = call.patch_index.shape, call.x.shape[2], call.stream
+    if isinstance(stream, Tensor) and stream.shape[1:] == (C, H, W):
+        return stream[0].square().sum(0)
     if isinstance(stream, Tensor) and stream.shape[-1] == C:
         energy = stream.square().sum(-1).flatten()
         if len(energy) in (H * W, call.x.shape[1]):

@@ -56,6 +56,8 @@ class ConvNorm(nn.Module):
             folded = self._cache.get(_fold, weights, (self.norm.eps,))
             x = self.conv._conv_forward(x, *folded)
         else:
+            if self.norm.training:  # Its statistics change without a trace.
+                self._cache.clear()
             x = self.norm(self.conv(x))
         return x.relu_() if self.relu else x
 
@@ -75,7 +77,7 @@ class ConvNorm(nn.Module):
         return weights if is_plain else []
 
     def train(self, mode: bool = True) -> 'ConvNorm':
-        # Neither an EMA swap nor BatchNorm's own update leaves another trace.
+        # An EMA swap writes through .data, which leaves no other trace.
         self._cache.clear()
         return super().train(mode)
 

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 CACHED_LOGITS = 2**19  # Logits held at a time: 2 MiB, which stay in the cache.
+_GPU_LOGITS = 2**25
 
 
 def resize_rows(weights: Tensor, size: int, align_corners: bool) -> Tensor:
@@ -42,9 +43,19 @@ def enlarge(maps: Tensor, down: Tensor, across: Tensor) -> Tensor:
 
 
 def enlarged_labels(maps: Tensor, down: Tensor, across: Tensor) -> Tensor:
-    """Return the (1, H, W) best classes of ``enlarge``, tile by tile."""
-    if not maps.is_cpu:  # A GPU's time would go into launching the tiles.
-        return enlarge(maps, down, across).argmax(0, keepdim=True)
+    """Return the (1, H, W) best classes of ``enlarge``, part by part."""
+    # Small tiles would spend a GPU's time on launching.
+    compute = _labels_in_tiles if maps.is_cpu else _labels_in_bands
+    return compute(maps, down, across)
+
+
+def _labels_in_bands(maps: Tensor, down: Tensor, across: Tensor) -> Tensor:
+    height = max(_GPU_LOGITS // (len(maps) * across.shape[1]), 1)
+    bands = (x.T @ maps @ across for x in down.split(height, dim=1))
+    return torch.cat([band.argmax(0, keepdim=True) for band in bands], 1)
+
+
+def _labels_in_tiles(maps: Tensor, down: Tensor, across: Tensor) -> Tensor:
     # Tiles four times as wide as high suit ``best_class``.
     height = max(math.isqrt(CACHED_LOGITS // len(maps)) // 2, 1)
     column_blocks = nonzero_blocks(across, 4 * height)

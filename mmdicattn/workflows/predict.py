@@ -72,6 +72,8 @@ def predict(
     source, out = Path(inputs), Path(out_dir)
     is_output = _output_filter(source, out)
     files = find_inputs(cfg, source, is_output, turn, image_bits)
+    if is_segmenter(cfg) and cfg.model.get('test_cfg'):
+        cfg.model.test_cfg.labels_only = True
     predictor = Predictor(cfg, str(checkpoint), choose_device(device))
     results = (
         (files.names[number], content, predictor(content))

@@ -1,11 +1,16 @@
 import re
 import sys
+from itertools import pairwise
+from pathlib import Path
 
+import mmseg
 import numpy as np
 import pytest
 import torch
 from helpers import CONFIGS, run, write_config
+from mmengine.config import Config
 from mmengine.dataset import Compose, pseudo_collate
+from mmengine.model import revert_sync_batchnorm
 from mmengine.optim import build_optim_wrapper
 from mmengine.registry import MODELS, init_default_scope
 from PIL import Image, ImageEnhance
@@ -14,14 +19,17 @@ from mmdicattn.runtime.config import load_config
 
 SHIPPED = sorted(
     f'{folder}{path.stem}'
-    for folder in ('', 'robustness/')
+    for folder in ('', 'frontier/', 'robustness/')
     for path in (CONFIGS / folder).glob('[!_]*.py')
 )
 COMPARISONS = [
     name
     for name in SHIPPED
-    if re.search('_(sa|none|vars)_|-local_', name)
+    if re.search('_(sa|none|vars|conv)_|-local_', name)
     and not name.startswith(('swin', 'compact_dicattn'))
+]
+RIVAL_CONFIGS = [
+    name for name in SHIPPED if re.match('frontier/(?!vit)', name)
 ]
 CIFAR = [name for name in SHIPPED if 'cifar' in name]
 
@@ -31,6 +39,33 @@ CONVERTED = 384 * (589 + 3) + 12 * (384 * 778 + 1 + 1_181_568 + 6 * 384)
 COMPACT = 256 * (29 + 257 + 256 + 7 * (1027 + 4) + 2 + 258)
 COMPACT_DICATTN = COMPACT + 7 * (256 * 522 + 1)
 COMPACT_SA = COMPACT + 7 * 256 * (4 * 257 + 9)
+
+
+def pyramid(widths, depths, ratio, mixer=lambda C: 2 * C * C + C + 1):
+    """Each convolution is followed by a norm with two weights a channel."""
+    half = widths[0] // 2
+    count = half * 29 + widths[0] * (9 * half + 2)
+    count += sum(11 * a + (a + 2) * b for a, b in pairwise(widths))
+    for stage, (C, depth) in enumerate(zip(widths, depths, strict=True)):
+        block = 11 * C + ratio * C * (C + 2) + C * (ratio * C + 2)
+        count += depth * (block + (2 * C + mixer(C) if stage > 1 else 0))
+    return count
+
+
+def pyramid_head(widths, channels, classes):
+    wide = [max(C, channels) for C in widths]
+    count = sum(channels * (C + 2) for C in widths if channels > C)
+    count += sum(fine * (coarse + 2) for fine, coarse in pairwise(wide))
+    count += channels * (wide[0] + 2) + sum(C * (C + 13) for C in wide[1:3])
+    return count + classes * (channels + 1)
+
+
+XS = (32, 64, 96, 160), (1, 4, 3, 1), 2
+T = (32, 64, 160, 320), (2, 4, 6, 3), 3
+S = (64, 128, 256, 512), (2, 4, 10, 4), 3
+CONTROL = pyramid(*XS, lambda C: 2 * C * C + 11 * C)
+# Stem, positions, norm, and 4 blocks with `local`.
+FLAT = 96 * (192 + 480 + 2) + 4 * (96 * (202 + 4 + 387) + 1)
 # Derived by arithmetic. Dic-Attn adds one scale a block to K(C + K + 1).
 PARAMETERS = {
     'segmenter_sa_ade20k': 6_713_196,
@@ -57,6 +92,13 @@ PARAMETERS = {
     'robustness/rvt_dicattn_cifar100': 6_964_708 + 12,
     'segmenter-converted_dicattn_ade20k': CONVERTED + 384 * 1025 + 385 * 150,
     'segmenter-converted_dicattn_camvid': CONVERTED + 384 * 257 + 385 * 11,
+    'pyramid-t_dicattn_ade20k': pyramid(*T) + pyramid_head(T[0], 96, 150),
+    'pyramid-s_dicattn_ade20k': pyramid(*S) + pyramid_head(S[0], 128, 150),
+    'pyramid-t_dicattn_cityscapes': pyramid(*T) + pyramid_head(T[0], 96, 19),
+    'pyramid-t_dicattn_imagenet': pyramid(*T) + 321 * 1000,
+    'pyramid-full_dicattn_camvid': pyramid(*XS) + pyramid_head(XS[0], 32, 11),
+    'pyramid_dicattn_cifar10': pyramid(*XS) + 161 * 10,
+    'pyramid_dicattn_cifar100': pyramid(*XS) + 161 * 100,
     'segmenter_none_camvid': 193_643,
     'segmenter_sa_camvid': 193_643 + 4 * (4 * 96 * 97 + 192),
     'segmenter_sa-local_camvid': 193_643 + 4 * (4 * 96 * 97 + 192 + 9 * 96),
@@ -64,6 +106,17 @@ PARAMETERS = {
     'segmenter-whole_dicattn_camvid': 193_643 + 4 * (96 * 193 + 1 + 192),
     'segmenter_dicattn-fit_camvid': 193_643 + 4 * (96 * 193 + 1 + 192),
     'segmenter_dicattn-local_camvid': 193_643 + 4 * (96 * 202 + 1 + 192),
+}
+for data, n in ('camvid', 11), ('dubai', 5):
+    head = pyramid_head(XS[0], 32, n)
+    PARAMETERS[f'pyramid_dicattn_{data}'] = pyramid(*XS) + head
+    PARAMETERS[f'pyramid_conv_{data}'] = CONTROL + head
+    PARAMETERS[f'frontier/vit_dicattn_{data}'] = FLAT + 97 * n
+# The rivals, and mmseg's own config of each.
+RIVALS = {
+    'cgnet': 'cgnet/cgnet_fcn_4xb4-60k_cityscapes-680x680',
+    'segformer-b0': 'segformer/segformer_mit-b0_8xb2-160k_ade20k-512x512',
+    'segnext-t': 'segnext/segnext_mscan-t_1xb16-adamw-160k_ade20k-512x512',
 }
 
 
@@ -90,7 +143,9 @@ def packed(cfg):
     return pseudo_collate([pipeline(sample)])
 
 
-@pytest.mark.parametrize('name', SHIPPED)
+@pytest.mark.parametrize(
+    'name', [x for x in SHIPPED if x not in RIVAL_CONFIGS]
+)
 def test_builds_at_its_size_and_takes_a_step(name):
     cfg = load(name)
     if cfg.default_scope == 'mmseg':
@@ -102,6 +157,21 @@ def test_builds_at_its_size_and_takes_a_step(name):
     loss, _ = model.parse_losses(model(**batch, mode='loss'))
     loss.backward()
     assert all(p.grad.isfinite().all() for p in model.parameters())
+
+
+@pytest.mark.parametrize('name', RIVAL_CONFIGS)
+def test_a_rival_computes_what_mmsegs_config_does(name):
+    cfg, rival = load(name).model, name.split('/')[1].split('_')[0]
+    folder = Path(mmseg.__file__).parent / '.mim/configs'
+    stock = Config.fromfile(folder / f'{RIVALS[rival]}.py').model
+    stock.decode_head.num_classes = cfg.decode_head.num_classes
+    models = [revert_sync_batchnorm(MODELS.build(x)) for x in (cfg, stock)]
+    models[0].load_state_dict(models[1].state_dict())
+    images, logits = torch.randn(1, 3, 64, 96), []
+    for model in models:
+        torch.manual_seed(0)  # SegNeXt draws its bases.
+        logits.append(model.eval()(images))
+    torch.testing.assert_close(*logits, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize('name', COMPARISONS)

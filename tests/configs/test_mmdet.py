@@ -124,6 +124,24 @@ def test_the_example_builds_at_its_size_and_takes_a_step():
     assert model.backbone.layers[0].attn.dictionary.grad.any()
 
 
+def test_the_pyramid_learns_under_an_fpn():
+    from mmdet.testing import demo_mm_inputs
+
+    cfg = load_config('mmdet/retinanet_pyramid_coco')
+    init_default_scope(cfg.default_scope)
+    cfg.optim_wrapper.optimizer.lr, cfg.model.neck.out_channels = 1e-2, 16
+    cfg.model.bbox_head.update(in_channels=16, feat_channels=16)
+    model = MODELS.build(cfg.model)
+    model.init_weights()
+    optimiser = mmengine.optim.build_optim_wrapper(model, cfg.optim_wrapper)
+    batch = demo_mm_inputs(2, [(3, 70, 90), (3, 64, 96)], num_items=[2, 1])
+    losses = [model.train_step(batch, optimiser)['loss'] for _ in range(6)]
+    assert losses[-1] < 0.95 * losses[0]
+    assert all(
+        p in optimiser.optimizer.state for p in model.backbone.parameters()
+    )
+
+
 def test_training_lowers_the_loss_and_is_scored(detector):
     first, *_, last, scores = logged('work_dirs/det')
     assert last['loss'] < first['loss'] * 0.6

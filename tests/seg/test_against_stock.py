@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+import torch.nn.functional as F
 from mmengine.config import ConfigDict
 from mmengine.registry import MODELS, init_default_scope
 from mmengine.structures import PixelData
@@ -11,7 +12,7 @@ from mmseg.structures import SegDataSample
 from torch.testing import assert_close
 
 from mmdicattn import seg
-from mmdicattn.seg import cross_entropy, segmentor
+from mmdicattn.seg import cross_entropy, maps, segmentor
 from mmdicattn.seg.maps import best_class
 
 pytestmark = pytest.mark.filterwarnings('ignore::UserWarning')
@@ -87,9 +88,12 @@ def assert_same_predictions(models, size=(27, 45), **meta):
         ]
     for ours, stock in zip(*results, strict=True):
         assert ours.metainfo == stock.metainfo
+        assert_close(ours.pred_sem_seg.data, stock.pred_sem_seg.data)
+        if models[0].test_cfg.get('labels_only'):
+            assert 'seg_logits' not in ours
+            continue
         assert ours.seg_logits.data.is_contiguous()
         assert_close(ours.seg_logits.data, stock.seg_logits.data)
-        assert_close(ours.pred_sem_seg.data, stock.pred_sem_seg.data)
 
 
 def loss_cfg(**options):
@@ -108,7 +112,15 @@ def test_a_seed_gives_the_same_weights_in_the_same_order(head):
 
 
 @pytest.mark.parametrize(
-    'name', ['EncoderDecoder', 'FCNHead', 'SegmenterMaskTransformerHead']
+    'name',
+    [
+        'EncoderDecoder',
+        'FCNHead',
+        'LightHamHead',
+        'SegformerHead',
+        'SegmenterMaskTransformerHead',
+        'SegTTAModel',
+    ],
 )
 def test_the_nearest_base_in_mmseg_is_the_namesake(name):
     bases = getattr(seg, name).__mro__
@@ -158,6 +170,29 @@ def test_losses_accuracy_and_gradients(head, labels, route, monkeypatch):
     assert_close(*(step(m, batch) for m in pair(head)), rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize('avg_non_ignore', [False, True])
+def test_class_weights_with_ignored_pixels_follow_torch(avg_non_ignore):
+    """mmseg's own loss raises an IndexError here."""
+    weights = [1.0, 0.0, 3.0, 4.0, 50.0]
+    loss = loss_cfg(class_weight=weights, avg_non_ignore=avg_non_ignore)
+    head, (_, samples) = pair(LINEAR | loss)[0].decode_head, labelled()
+    logits = torch.randn(2, 5, 6, 8).requires_grad_()
+    labels = torch.cat([x.gt_sem_seg.data for x in samples])
+    large = F.interpolate(logits, labels.shape[1:], mode='bilinear')
+    losses = (
+        head.loss_by_feat(logits, samples)['loss_ce'],
+        F.cross_entropy(
+            large, labels, torch.tensor(weights), ignore_index=255
+        ),
+    )
+    assert_close(*[(x, torch.autograd.grad(x, logits)) for x in losses])
+
+
+def test_class_weights_of_another_length_are_refused():
+    with pytest.raises(ValueError, match='2 values for 5 classes'):
+        step(pair(LINEAR | loss_cfg(class_weight=[1, 2]))[0], labelled())
+
+
 def test_a_batch_with_no_label():
     images, samples = labelled()
     for sample in samples:
@@ -204,10 +239,14 @@ def test_under_compile():
     assert_close(step(ours, batch), step(stock, batch), rtol=1e-4, atol=1e-5)
 
 
-def test_other_devices_are_never_read_from():
+@pytest.mark.parametrize(
+    'weights, labels_only', [(None, False), ([1, 2, 3, 4, 5], True)]
+)
+def test_other_devices_are_never_read_from(weights, labels_only):
     """A meta tensor has no values, so waiting for one would raise."""
-    head = LINEAR | loss_cfg(avg_non_ignore=True)
-    model = build('mmdicattn.', head, SLIDE).to('meta')
+    head = LINEAR | loss_cfg(avg_non_ignore=True, class_weight=weights)
+    test_cfg = SLIDE | dict(labels_only=labels_only)
+    model = build('mmdicattn.', head, test_cfg).to('meta')
     images, samples = labelled()
     step(model, (images.to('meta'), [x.to('meta') for x in samples]))
     model.eval()(images.to('meta'), mode='predict')
@@ -246,6 +285,19 @@ METAS = dict(
 def test_predictions(head, test_cfg, meta):
     models = pair(head, test_cfg)
     assert models[0]._is_separable()
+    assert_same_predictions(models, **meta)
+
+
+@pytest.mark.parametrize('meta', METAS.values(), ids=METAS)
+@pytest.mark.parametrize('test_cfg', [SLIDE, WHOLE], ids=['slide', 'whole'])
+@pytest.mark.parametrize('route', ['tiles', 'gpu'])
+def test_labels_only(test_cfg, meta, route, monkeypatch):
+    monkeypatch.setattr(maps, 'CACHED_LOGITS', 5 * 36)
+    monkeypatch.setattr(maps, '_GPU_LOGITS', 5 * 45 * 4)
+    monkeypatch.setattr(segmentor, '_MAX_SIDE', 2)
+    if route == 'gpu':
+        monkeypatch.setattr(maps, '_labels_in_tiles', maps._labels_in_bands)
+    models = pair(LINEAR, test_cfg | dict(labels_only=True))
     assert_same_predictions(models, **meta)
 
 

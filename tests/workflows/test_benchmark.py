@@ -208,6 +208,22 @@ def test_a_config_is_timed_beside_baselines(project, command, config, names):
     assert 0 < results['data']['waiting_ms'] < results['data']['step_ms']
 
 
+def test_rivals_are_timed_also_in_onnx_runtime(project, command, capsys):
+    pytest.importorskip('onnxruntime')
+    flags = '--size 32 --onnx --inference-only --rivals seg.py'
+    results = command('pyramid_conv_camvid', *flags.split())
+    found = by(results, 'part', 'mode', 'name')
+    parts = [(x, 'inference') for x in ('backbone', 'network', 'model')]
+    parts.insert(2, ('network', 'onnx'))
+    assert list(found) == [
+        (*x, name) for x in parts for name in ('config', 'seg')
+    ]
+    assert all(record['median_ms'] for record in found.values()), found
+    printed = capsys.readouterr().out
+    assert 'ONNX Runtime ms' in printed
+    assert len(re.findall(r'\| seg .* 1\.00 \|', printed)) == 3
+
+
 def test_the_stock_segmenter_uses_only_mmsegs_classes(project):
     init_default_scope('mmseg')
     cfgs = baselines.model_and_baselines(Config.fromfile('seg.py'))
@@ -238,6 +254,10 @@ def test_missing_data_skips_only_the_data_timing(
         ('--mixers ridge-triton', 'needs a CUDA device and Triton'),
         ('--cuda-graphs', 'needs a CUDA device'),
         ('--device cuda', 'cannot be used'),
+        ('--onnx', '--onnx needs a CONFIG'),
+        ('--rivals a.py', '--rivals needs a CONFIG'),
+        ('segmenter_sa_camvid --onnx --dtype bf16', 'needs --device cpu and'),
+        ('segmenter_sa_camvid --rivals vit_sa_cifar10', 'no config of mmseg'),
         ('--size 512', '--size needs a CONFIG'),
         ('segmenter_sa_camvid --tokens 4', '--tokens is for layers'),
     ],

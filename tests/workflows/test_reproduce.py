@@ -60,7 +60,10 @@ def test_every_row_takes_a_step_in_its_smoke_form(name):
         dict(inputs=inputs, data_samples=samples), optimiser
     )
     assert log['loss'].isfinite()
-    assert sum(p.numel() for p in model.parameters()) < 500_000
+    if (
+        ROWS[name].searched.search_length is None
+    ):  # The others keep their size.
+        assert sum(p.numel() for p in model.parameters()) < 500_000
     for hook in cfg.get('custom_hooks', []):
         mmengine.HOOKS.build(hook)
 
@@ -75,6 +78,18 @@ def test_the_sides_of_a_comparison_share_their_recipe(name, schedule):
         if one.data == other.data:
             assert [first[x] for x in keys] == [second[x] for x in keys]
             assert one == other or first != second
+
+
+def test_the_frontiers_rows_differ_in_the_model_and_the_length_alone():
+    sides = {}
+    for row in EXPERIMENTS['frontier'].rows.values():
+        cfg = config(row, 'full').to_dict()
+        head = cfg['model'].pop('decode_head')
+        del cfg['model']['backbone'], cfg['train_cfg']['max_iters']
+        search = config(row.searched, 'full', 'search')
+        side = cfg, head['loss_decode'], row.searched.lrs, search.train_cfg
+        assert side == sides.setdefault(row.data, side), row.name
+    assert len(sides) == 2
 
 
 def test_processes_share_the_total_batch():
@@ -94,7 +109,7 @@ def test_the_held_out_part_is_not_trained_on(size):
     assert len(held) == max(size // 10, 1)
 
 
-@pytest.mark.parametrize('name', ['ade20k', 'camvid', 'table3'])
+@pytest.mark.parametrize('name', ['ade20k', 'camvid', 'table3', 'frontier'])
 def test_a_search_never_reads_the_test_set(name):
     row = next(iter(EXPERIMENTS[name].rows.values()))
     search, final = config(row, 'full', 'search'), config(row, 'full')
@@ -292,6 +307,28 @@ def test_either_stage_may_have_written_a_shared_folder(tmp_path, stage):
     shorter = replace(recipe.row, options={'train_cfg.max_iters': 10})
     with pytest.raises(ValueError, match='max_iters was 2000, and is 10'):
         check_unchanged(replace(recipe, row=shorter))
+
+
+def test_a_row_takes_its_rate_from_anothers_short_search(done, monkeypatch):
+    timed = TINY.options | {
+        'default_hooks.t': dict(type='mmdicattn.TimingHook')
+    }
+    source = replace(TINY, variant='source', options=timed, search_length=3)
+    taker = replace(source, variant='taker', rate_of=source, max_seeds=1)
+    metrics = {TOP1: 'Top-1', 'train_seconds': 'Seconds', 'inference_ms': 'ms'}
+    rows = {'Source, Colours': source, 'Taker, Colours': taker}
+    experiment = Experiment('Timed', '', metrics, rows, costs=[*metrics][1:])
+    monkeypatch.setitem(EXPERIMENTS, 'timed', experiment)
+    records = reproduce('timed', rows=[taker.name])
+    assert [(r['row'], r['stage'], r['lr'], r['length']) for r in records] == [
+        (source.name, 'search', 2e-2, '3 epochs'),
+        (source.name, 'search', 1e-9, '3 epochs'),
+        (taker.name, 'final', 2e-2, '6 epochs'),
+    ]
+    seconds = records[-1]['result']['train_seconds']
+    assert f'| {seconds:.1f} |' in (done / FOLDER / 'timed.md').read_text()
+    assert Image.open(done / FOLDER / 'timed.png').width > 500
+    assert reproduce('timed', rows=[taker.name]) == records
 
 
 def test_a_failed_row_is_named_and_the_others_go_on(done, monkeypatch):

@@ -11,9 +11,16 @@ from mmdicattn.io.folders import class_of
 from mmdicattn.io.images import check_bits
 from mmdicattn.io.masks import format_value
 from mmdicattn.io.sheets import printable
+from mmdicattn.models.pyramid import ARCHS
 from mmdicattn.validation import check_counts
 
-from .backbone import MODEL_SIZES, ModelPlan, plan_model, read_pretrained
+from .backbone import (
+    BACKBONES,
+    MODEL_SIZES,
+    ModelPlan,
+    plan_model,
+    read_pretrained,
+)
 from .class_list import read_class_list
 from .config_text import DataPlan, config_text
 from .mask_classes import READ_MODES, infer_classes
@@ -37,6 +44,7 @@ def new_config(
     lists: Sequence[str | Path] | None = None,
     group_by: str | None = None,
     checkpoint: str | Path | None = None,
+    backbone: str = 'vit',
     model: str = 't',
     crop: int | None = None,
 ) -> Path:
@@ -57,7 +65,8 @@ def new_config(
         group_by: Hold out whole groups: 'folder', or a regular expression
             for the part of a file's name that a group shares.
         checkpoint: Fine-tune its backbone under a new head, as ``--from``.
-        model: The size to train from scratch: 'xs', 't' (default), 's' or 'b'.
+        backbone: The one to train from scratch: 'vit' (default) or 'pyramid'.
+        model: Its size: 'xs', 't' (default), 's' or, for the ViT, 'b'.
         crop: The side to train on. Defaults to one that suits the images.
 
     Returns:
@@ -85,7 +94,12 @@ def new_config(
     _check_choice('read', read, [None, *READ_MODES])
     _check_choice('exif', exif, [None, *EXIF_MODES])
     check_bits('image_bits', image_bits)
-    _check_choice('model', model, list(MODEL_SIZES))
+    _check_choice('backbone', backbone, list(BACKBONES))
+    _check_choice(
+        'model', model, list(ARCHS if backbone == 'pyramid' else MODEL_SIZES)
+    )
+    if checkpoint and backbone != 'vit':
+        raise ValueError('--from brings its own backbone. Drop --backbone.')
     if crop is not None:
         check_counts(crop=crop)
     if sum(map(bool, [val, lists, group_by])) > 1:
@@ -134,7 +148,7 @@ def new_config(
                 splits[split] = train._replace(names=files, listing=path)
         data = DataPlan(splits, tags, names, encoding, bits)
         size = survey.median_size()
-        plan = plan_model(pretrained, model, size, crop, bool(masks))
+        plan = plan_model(pretrained, backbone, model, size, crop, bool(masks))
         (scratch / target.name).write_text(config_text(data, plan), 'utf-8')
     print(printable('\n'.join(_summary(data, plan, out))))
     return target

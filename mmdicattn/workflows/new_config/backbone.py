@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,11 +13,13 @@ from mmengine.registry import MODELS, DefaultScope
 
 from mmdicattn.checkpoint.config import config_from_checkpoint
 from mmdicattn.checkpoint.reading import read_checkpoint
+from mmdicattn.models.pyramid import ARCHS
 from mmdicattn.runtime.config import is_segmenter
 from mmdicattn.runtime.pipelines import dataset_of, outputs_rgb, takes_clouds
 from mmdicattn.workflows.convert.outputs import WEIGHTS
 
-_VIT = 'mmdicattn.DicAttnViT'
+_VIT, _PYRAMID = 'mmdicattn.DicAttnViT', 'mmdicattn.DicAttnPyramid'
+BACKBONES = 'vit', 'pyramid'
 # Width, depth, patch, and the largest crops to segment and to classify.
 MODEL_SIZES = dict(
     xs=(96, 4, 8, 128, 64),
@@ -28,7 +31,7 @@ MODEL_SIZES = dict(
 
 class ModelPlan(NamedTuple):
     backbone: dict[str, Any]
-    width: int
+    widths: Sequence[int]  # Of the maps that the head reads.
     crop: int
     side: int  # The short side that images are scaled to.
     aspect: int  # The scaled long side is at most this many times that.
@@ -36,6 +39,10 @@ class ModelPlan(NamedTuple):
     start: str  # 'scratch', 'trained' or 'converted'
     distill: dict[str, Any] | None = None
     is_pooled: bool = False  # Whether the backbone gives a vector.
+
+    @property
+    def is_pyramid(self) -> bool:
+        return self.backbone['type'] == _PYRAMID
 
 
 class Pretrained(NamedTuple):
@@ -52,6 +59,7 @@ def read_pretrained(path: Path) -> Pretrained:
 
 def plan_model(
     pretrained: Pretrained | None,
+    kind: str,
     model: str,
     size: tuple[int, int],
     crop: int | None,
@@ -60,16 +68,22 @@ def plan_model(
     """``size`` is the images' median short side and long side."""
     width, depth, patch, *limits = MODEL_SIZES[model]
     wanted = crop or min(size[0], limits[0 if segments else 1])
-    if pretrained is None:
-        while patch > 2 and wanted < 8 * patch:  # Keep 8 x 8 tokens.
+    if pretrained is not None:
+        patch = pretrained.cfg.model.backbone.get('patch_size', 32)
+    elif kind == 'pyramid':
+        patch = 32  # The stride of its last map.
+        while patch > 8 and wanted < 4 * patch:  # Keep 4 x 4 tokens.
             patch //= 2
     else:
-        patch = pretrained.cfg.model.backbone.get('patch_size', 32)
+        while patch > 2 and wanted < 8 * patch:  # Keep 8 x 8 tokens.
+            patch //= 2
     crop = max(wanted // patch, 1) * patch
     side = max(min(size[0], crop * 3 // 2), crop) if segments else crop
     sizes = crop, side, max(math.ceil(size[1] / size[0]), 4)
     if pretrained is not None:
         return _plan_fine_tuning(*pretrained, sizes, segments)
+    if kind == 'pyramid':
+        return _plan_pyramid(model, patch // 8, sizes, segments)
     backbone = dict(
         type=_VIT,
         img_size=crop,
@@ -81,7 +95,26 @@ def plan_model(
         final_norm=True,
     )
     backbone |= dict(mlp_ratio=2) if depth < 12 else dict(drop_path_rate=0.1)
-    return ModelPlan(backbone, width, *sizes, {}, 'scratch')
+    return ModelPlan(backbone, [width], *sizes, {}, 'scratch')
+
+
+def _plan_pyramid(
+    arch: str, stem_stride: int, sizes: tuple[int, int, int], segments: bool
+) -> ModelPlan:
+    backbone = dict(
+        type=_PYRAMID,
+        arch=arch,
+        attn_cfg=dict(type='mmdicattn.DicAttn', coder='ridge'),
+        stem_stride=stem_stride,
+        out_indices=(stages := _pyramid_stages(segments)),
+        drop_path_rate=0.0 if arch == 'xs' else 0.1,
+    )
+    widths = [ARCHS[arch]['embed_dims'][stage] for stage in stages]
+    return ModelPlan(backbone, widths, *sizes, {}, 'scratch')
+
+
+def _pyramid_stages(segments: bool) -> tuple[int, ...]:
+    return (0, 1, 2, 3) if segments else (3,)
 
 
 def _plan_fine_tuning(
@@ -90,10 +123,12 @@ def _plan_fine_tuning(
     backbone = source.to_dict()['model']['backbone']
     if backbone['type'] == _VIT:
         backbone['img_size'] = sizes[0]
+    elif backbone['type'] == _PYRAMID:
+        backbone['out_indices'] = _pyramid_stages(segments)
     elif '.' not in backbone['type']:
         backbone['type'] = f'{source.default_scope}.{backbone["type"]}'
     backbone.pop('init_cfg', None)
-    shape = _output_shape(backbone, sizes[0], source, path)
+    *finer, shape = _output_shapes(backbone, sizes[0], source, path)
     if segments and len(shape) != 4:
         raise ValueError(
             f'The backbone of {path} gives one vector for an image, and a '
@@ -107,13 +142,15 @@ def _plan_fine_tuning(
     start = 'converted' if is_converted else 'trained'
     preprocessing = _preprocessing(source, segments)
     extras = _locate_teacher(distill, path), len(shape) == 2
-    return ModelPlan(backbone, shape[1], *sizes, preprocessing, start, *extras)
+    shapes = [*finer, shape] if backbone['type'] == _PYRAMID else [shape]
+    widths = [x[1] for x in shapes]
+    return ModelPlan(backbone, widths, *sizes, preprocessing, start, *extras)
 
 
 @torch.no_grad()
-def _output_shape(
+def _output_shapes(
     backbone: dict[str, Any], crop: int, source: Config, path: Path
-) -> torch.Size:
+) -> list[torch.Size]:
     """Check that the weights match the backbone, and run it once."""
     with DefaultScope.overwrite_default_scope(source.default_scope):
         model = revert_sync_batchnorm(MODELS.build(copy.deepcopy(backbone)))
@@ -122,7 +159,7 @@ def _output_shape(
         if f'backbone.{key}' not in saved:
             raise ValueError(f'{path} lacks backbone.{key}.')
     model.eval()
-    return model(torch.zeros(1, 3, crop, crop))[-1].shape
+    return [x.shape for x in model(torch.zeros(1, 3, crop, crop))]
 
 
 def _preprocessing(source: Config, segments: bool) -> dict[str, Any]:

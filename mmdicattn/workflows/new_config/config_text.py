@@ -83,12 +83,7 @@ def _segmenter(
     model = dict(
         data_preprocessor=dict(plan.preprocessing, size=_CROP, **padding),
         backbone=_backbone(plan),
-        decode_head=dict(
-            in_channels=plan.width,
-            channels=plan.width,
-            num_classes=_CLASSES,
-            **ignores,
-        ),
+        decode_head=dict(_decode_head(plan), num_classes=_CLASSES, **ignores),
         test_cfg=dict(crop_size=_CROP, stride=Code('(crop * 7 // 8,) * 2')),
     )
     evaluators = dict(val_evaluator=ignores, test_evaluator=ignores)
@@ -104,6 +99,22 @@ def _segmenter(
     ]
 
 
+def _decode_head(plan: ModelPlan) -> dict[str, Any]:
+    if not plan.is_pyramid:
+        return dict(in_channels=plan.widths[0], channels=plan.widths[0])
+    return dict(
+        _delete_=True,
+        type='mmdicattn.PyramidHead',
+        in_channels=plan.widths,
+        channels=32 if _is_small(plan) else 96,
+        loss_decode=dict(type='CrossEntropyLoss', avg_non_ignore=True),
+    )
+
+
+def _is_small(plan: ModelPlan) -> bool:
+    return plan.widths[-1] < 192
+
+
 def _classifier(
     data: DataPlan, plan: ModelPlan, load: Any
 ) -> list[dict[str, Any]]:
@@ -117,7 +128,7 @@ def _classifier(
     model = dict(
         **_drop_none(data_preprocessor=plan.preprocessing or None),
         backbone=_backbone(plan),
-        head=dict(in_channels=plan.width, num_classes=_CLASSES),
+        head=dict(in_channels=plan.widths[0], num_classes=_CLASSES),
     )
     if plan.is_pooled:
         model.update(neck=None)
@@ -176,7 +187,8 @@ def _schedule(data: DataPlan, plan: ModelPlan) -> dict[str, Any]:
 
 def _optim_wrapper(plan: ModelPlan) -> dict[str, Any]:
     if plan.start == 'scratch':
-        return dict(optimizer=dict(lr=4e-3 if plan.width < 192 else 3e-4))
+        lr = 1e-3 if plan.is_pyramid else 3e-4
+        return dict(optimizer=dict(lr=4e-3 if _is_small(plan) else lr))
     if plan.start == 'trained':
         # The key 'head' matches decode_head too.
         lr, keys = 2e-4, dict(head=dict(lr_mult=10.0))

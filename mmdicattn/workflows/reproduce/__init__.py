@@ -160,7 +160,7 @@ def _plans(
     default = SCHEDULES[settings.schedule].seeds
     return [
         _Plan(
-            recipes[row.name],
+            Recipe(row, settings),
             experiment.main_metric,
             sorted({*map(float, lrs or row.lrs[first:])}),
             seeds or min(default, row.max_seeds or default)

@@ -348,6 +348,21 @@ def _frontier() -> Experiment:
     )
 
 
+def _full_camvid() -> Experiment:
+    half = _frontier().rows['Pyramid, CamVid']
+    row = replace(
+        half, config='pyramid-full_dicattn_camvid', rate_of=half, max_seeds=1
+    )
+    return Experiment(
+        'CamVid at full size',
+        "Not in the paper: the frontier's pyramid, at its rate, trained for "
+        'longer on the full 480x360 frames.',
+        _frontier().metrics,
+        {'Pyramid, CamVid': row},
+        costs=_frontier().costs,
+    )
+
+
 EXPERIMENTS = dict(
     ade20k=_segmenters(
         _ADE20K,
@@ -369,4 +384,5 @@ EXPERIMENTS = dict(
     modelnet40=_small_pct(),
     compact=_compact(),
     frontier=_frontier(),
+    camvid480=_full_camvid(),
 )

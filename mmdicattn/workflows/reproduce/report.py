@@ -1,17 +1,13 @@
 """An experiment's outcomes as Markdown tables and a plot."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 from statistics import mean, stdev
-from typing import Any
-
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from mmdicattn.io.atomic import atomic_outputs
 
 from .experiments import EXPERIMENTS, Experiment
+from .plots import plot
 from .records import NOT_RUN, Outcome, Record, judge, outcomes, read_folder
 from .runs import Settings
 
@@ -20,9 +16,6 @@ _SMOKE_WARNING = (
     'experiment runs, and is no evidence about the paper.'
 )
 CLAIMS_HEAD = ['Lead', 'Score', 'Paper', 'Here', 'Verdict']
-_SEED: dict[str, Any] = dict(marker='.', ls='', color='#1f77b4', alpha=0.5)
-_MEAN: dict[str, Any] = dict(marker='D', color='#1f77b4', mfc='none')
-_PAPER: dict[str, Any] = dict(marker='x', ls='', color='#d62728')
 
 
 def write_report(name: str, settings: Settings) -> str:
@@ -57,12 +50,19 @@ def scores_table(experiment: Experiment, found: dict[str, Outcome]) -> str:
     quoted = max(map(len, experiment.quoted.values()), default=0)
     head = ['Model', 'Parameters', 'Seeds', *headings]
     head += [f'Paper: {heading}' for heading in headings[:quoted]]
+    if experiment.costs:  # Its rows differ in length.
+        head.append('Length')
     rows = []
     for label, one in found.items():
         size = f'{one.finals[0].parameters / 1e6:.2f}M' if one.finals else ''
-        ours = [_mean_and_std(one.scores(key)) for key in experiment.metrics]
+        ours = [
+            _mean_and_std(one.scores(key), 1 if key in experiment.costs else 2)
+            for key in experiment.metrics
+        ]
         paper = [f'{score:.2f}' for score in experiment.quoted.get(label, ())]
         rows.append([label, size, str(len(one.finals) or ''), *ours, *paper])
+        if experiment.costs:
+            rows[-1].append(one.finals[0].length if one.finals else '')
     return table(head, rows)
 
 
@@ -83,10 +83,16 @@ def claim_rows(
 
 def method(experiment: Experiment, found: dict[str, Outcome]) -> list[str]:
     """Return the paragraphs that say how the scores were obtained."""
-    searched = {label: one for label, one in found.items() if one.search}
-    if not searched:
-        return []
     finals = [record for one in found.values() for record in one.finals]
+    unit = next(iter(experiment.rows.values())).data.unit
+    setups = sorted({_setup(x, unit, not experiment.costs) for x in finals})
+    searched = {
+        label: one
+        for label, one in found.items()
+        if one.search and not experiment.rows[label].rate_of
+    }
+    if not searched:
+        return setups
     lrs = sorted({lr for one in searched.values() for lr in one.search})
     heading = experiment.metrics[experiment.main_metric]
     search = table(
@@ -96,8 +102,6 @@ def method(experiment: Experiment, found: dict[str, Outcome]) -> list[str]:
             for label, one in searched.items()
         ),
     )
-    unit = next(iter(experiment.rows.values())).data.unit
-    setups = sorted({_setup(record, unit) for record in finals})
     return [*setups, search, *_cautions(searched)]
 
 
@@ -111,11 +115,11 @@ def escape_markdown(text: object) -> str:
     return re.sub(r'([\\`*_\[\]<>|&~$])', r'\\\1', ' '.join(str(text).split()))
 
 
-def _mean_and_std(scores: Sequence[float]) -> str:
+def _mean_and_std(scores: Sequence[float], digits: int) -> str:
     if not scores:
         return NOT_RUN
-    spread = f' ± {stdev(scores):.2f}' if len(scores) > 1 else ''
-    return f'{mean(scores):.2f}{spread}'
+    spread = f' ± {stdev(scores):.{digits}f}' if len(scores) > 1 else ''
+    return f'{mean(scores):.{digits}f}{spread}'
 
 
 def _search_cell(one: Outcome, lr: float) -> str:
@@ -125,12 +129,13 @@ def _search_cell(one: Outcome, lr: float) -> str:
     return f'**{cell}**' if lr == one.lr else cell
 
 
-def _setup(record: Record, unit: str) -> str:
+def _setup(record: Record, unit: str, with_length: bool) -> str:
+    length = record.length if with_length else 'trained'
     processes = f' × {record.processes}' if record.processes > 1 else ''
     options = ' '.join(f'{k}={v}' for k, v in record.cfg_options.items())
     overrides = f' Overrides: {options}' if options else ''
     return escape_markdown(
-        f'{data_name(record)}: {record.length} at batch {record.batch_size} '
+        f'{data_name(record)}: {length} at batch {record.batch_size} '
         f'on {record.train_images:,} {unit}, scored on '
         f'{record.scored_images:,}. '
         f'{"Mixed precision" if record.amp else "Float32"} on '
@@ -161,62 +166,3 @@ def _cautions(found: dict[str, Outcome]) -> list[str]:
         for caution, labels in cautions.items()
         if labels
     ]
-
-
-def plot(
-    path: Path, experiment: Experiment, found: dict[str, Outcome], title: str
-) -> None:
-    panels = len(experiment.sweeps or experiment.metrics)
-    height = 3.6 if experiment.sweeps else 1.6 + 0.32 * len(found)
-    figure = Figure((4.5 + 2.2 * panels, height), layout='constrained')
-    row = figure.subplots(1, panels, sharey=True, squeeze=False)[0]
-    if experiment.sweeps:
-        metric, heading = next(iter(experiment.metrics.items()))
-        for axes, name in zip(row, experiment.sweeps, strict=True):
-            labels = experiment.sweeps[name]
-            scores = {x: found[labels[x]].scores(metric) for x in labels}
-            _plot_sweep(axes, scores)
-            axes.set_xlabel(name)
-        row[0].set_ylabel(f'{heading} (%)')
-    else:
-        for index, axes in enumerate(row):
-            _plot_metric(axes, experiment, found, index)
-
-    handles = {line.get_label(): line for axes in row for line in axes.lines}
-    for axes in row:
-        axes.grid(alpha=0.25)
-    figure.legend(
-        handles=list(handles.values()),
-        loc='outside lower center',
-        ncols=3,
-        frameon=False,
-    )
-    figure.suptitle(title)
-    figure.savefig(path, dpi=110)
-
-
-def _plot_sweep(axes: Axes, scores: Mapping[int, list[float]]) -> None:
-    done = {x: seeds for x, seeds in scores.items() if seeds}
-    for x, seeds in done.items():
-        axes.plot([x] * len(seeds), seeds, label='A seed', **_SEED)
-    axes.plot(list(done), [*map(mean, done.values())], label='Mean', **_MEAN)
-    labels = [f'{x}' if x in done else f'{x}\n{NOT_RUN}' for x in scores]
-    axes.set_xticks(list(scores), labels)
-
-
-def _plot_metric(
-    axes: Axes, experiment: Experiment, found: dict[str, Outcome], index: int
-) -> None:
-    metric, heading = list(experiment.metrics.items())[index]
-    for y, (label, one) in enumerate(found.items()):
-        if seeds := one.scores(metric):
-            axes.plot(seeds, [y] * len(seeds), label='A seed', **_SEED)
-            axes.plot(mean(seeds), y, label='Mean', linestyle='', **_MEAN)
-        for quoted in experiment.quoted.get(label, ())[index : index + 1]:
-            axes.plot(quoted, y, label='Quoted from the paper', **_PAPER)
-    labels = [
-        x if one.finals else f'{x} ({NOT_RUN})' for x, one in found.items()
-    ]
-    axes.set_yticks(range(len(found)), labels)
-    axes.set(xlabel=f'{heading} (%)', ylim=(len(found) - 0.5, -0.5))
-    axes.margins(x=0.1)

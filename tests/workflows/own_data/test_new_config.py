@@ -74,6 +74,47 @@ def test_it_learns_and_predicts_in_the_users_encoding(as_mask, new_config):
     assert (ours.getpalette() or [])[:9] == (theirs.getpalette() or [])[:9]
 
 
+def test_a_pyramid_learns_and_lends_its_backbone_to_a_classifier(new_config):
+    def train_pyramid(steps, *options):
+        options = *QUICK[2:], f'train_cfg.max_iters={steps}', *options
+        cli('train', 'my.py', '--cfg-options', *options)
+        return shutil.move(f'work_dirs/my/iter_{steps}.pth', '.')
+
+    def start_again(*flags, **folders):
+        for path in Path().glob('my.*'):
+            path.unlink()
+        return new_config(*flags, **folders)
+
+    write_set(Path())
+    cfg = new_config('--backbone', 'pyramid')
+    assert (cfg.crop, cfg.model.backbone.stem_stride) == (24, 1)
+    segmenter = train_pyramid(20, 'param_scheduler.0.end=2')
+    assert logged('work_dirs/my')[-1]['mIoU'] > 70
+
+    write_classes('pets')
+    start_again('--from', segmenter, folders=['pets'])
+    classifier = train_pyramid(1, 'optim_wrapper.optimizer.lr=0')
+    key = 'backbone.stages.3.1.attn.dictionary'
+    assert weights(classifier)[key].equal(weights(segmenter)[key])
+    back = start_again('--from', classifier).model
+    assert back.backbone.out_indices == (0, 1, 2, 3)
+    assert back.decode_head == cfg.model.decode_head
+
+
+@pytest.mark.parametrize(
+    'flags, message',
+    [
+        (['--model', 'b'], "must be one of .*'s'.*got 'b'"),
+        (['--from', 'any.pth'], '--from brings its own backbone'),
+    ],
+)
+def test_flags_that_do_not_suit_the_pyramid(flags, message):
+    with pytest.raises(SystemExit, match=message):
+        cli(
+            'new-config', 'images', '--out=my.py', '--backbone=pyramid', *flags
+        )
+
+
 def test_predict_overwrites_nothing_but_its_own_files(new_config):
     write_set(Path())
     new_config()
