@@ -171,7 +171,7 @@ class Block(nn.Module):
 
 
 def solve_blocks(
-    blocks: Sequence[Any], kind: type = Block
+    blocks: Sequence[Any], kind: Any = Block
 ) -> list[dict[str, Solved]]:
     """Run the blocks' solves in one batch, and return each one's kwargs."""
     batched = [
@@ -184,7 +184,7 @@ def solve_blocks(
     return kwargs
 
 
-def _can_batch_solve(block: Any, kind: type) -> bool:
+def _can_batch_solve(block: Any, kind: Any) -> bool:
     """Subclassed, wrapped, hooked or sharded layers solve for themselves."""
     if type(block) is not kind or type(block.attn) is not DicAttn:
         return False

@@ -222,7 +222,11 @@ def test_a_model_made_in_inference_mode_runs():
 
 
 HEAD = dict(
-    in_channels=list(WIDTHS), in_index=[0, 1, 2, 3], channels=8, num_classes=2, norm_cfg=dict(type='BN')
+    in_channels=list(WIDTHS),
+    in_index=[0, 1, 2, 3],
+    channels=8,
+    num_classes=2,
+    norm_cfg=dict(type='BN'),
 )
 HOSTS = dict(
     segformer=dict(decode_head=dict(HEAD, type='SegformerHead')),

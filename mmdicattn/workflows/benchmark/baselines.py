@@ -59,7 +59,7 @@ def model_and_baselines(cfg: Config) -> dict[str, ConfigDict]:
 def model_and_rivals(
     cfg: Config, rivals: Sequence[ConfigLike]
 ) -> dict[str, ConfigDict]:
-    """Return the config's model, and the rivals' by the names of their files."""
+    """Return the config's model, and each rival's by its file's name."""
     models = dict(config=cfg.model)
     for rival in rivals:
         other = load_config(rival)

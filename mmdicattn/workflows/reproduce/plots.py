@@ -47,7 +47,7 @@ def plot(
         for index, axes in enumerate(row):
             _plot_metric(axes, experiment, found, index)
 
-    handles = {}
+    handles: dict[str, Any] = {}
     for axes in grid.flat:
         axes.grid(alpha=0.25)
         lines, names_of_lines = axes.get_legend_handles_labels()

@@ -135,8 +135,9 @@ class Run:
         loop, limit = self.recipe.cfg.train_cfg, self.recipe.row.search_length
         unit = 'iters' if 'max_iters' in loop else 'epochs'
         count = loop[f'max_{unit}']
-        is_cut = limit and self.stage == 'search'
-        return min(count, limit) if is_cut else count, unit
+        if limit and self.stage == 'search':
+            count = min(count, limit)
+        return count, unit
 
     @property
     def folder(self) -> Path:
