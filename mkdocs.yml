@@ -26,6 +26,7 @@ nav:
   - Use:
       - install.md
       - own-data.md
+      - pyramid.md
       - convert.md
       - points.md
       - long-runs.md

@@ -33,11 +33,12 @@ from mmdicattn.workflows.reproduce.records import (
 _HEAD = (
     '<!-- `make results` writes this page from records.jsonl. -->\n\n'
     '# Results\n\n'
-    "The paper's experiments, as [`mmdicattn reproduce`](reproduce.md) runs "
-    'them. Every model starts from scratch, and a score is that of the last '
-    'epoch, as the mean and standard deviation over seeds. Figures under '
-    '"Paper" are quoted, not measured. [Other measurements](measurements.md) '
-    'has those outside these experiments.'
+    "The paper's experiments and ours, as [`mmdicattn reproduce`]"
+    '(reproduce.md) runs them. Every model starts from scratch, and a score '
+    'is that of the last epoch, as the mean and standard deviation over '
+    'seeds. Figures under "Paper" are quoted, not measured. '
+    '[Other measurements](measurements.md) has those outside these '
+    'experiments.'
 )
 _CLAIMS = (
     "## The paper's claims\n\n"
