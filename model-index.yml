@@ -81,3 +81,22 @@ Models:
     Metrics:
       Top-1: 85.63
       Mean class: 78.89
+- Name: cgnet_camvid
+  In Collection: Dic-Attn
+  Config: configs/frontier/cgnet_camvid.py
+  Metadata:
+    Parameters: 494269
+    Training Data: CamVid (re-encoded copy)
+    Batch Size: 4
+    Learning Rate: 0.01
+    Seeds:
+    - 0
+    Training Resources: AMD EPYC, 1 thread
+  Results:
+  - Task: Semantic Segmentation
+    Dataset: CamVid
+    Metrics:
+      mIoU: 39.52
+      mPA: 51.81
+      Training (s): 433.48
+      Inference (ms): 48.61
