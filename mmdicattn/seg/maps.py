@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 CACHED_LOGITS = 2**19  # Logits held at a time: 2 MiB, which stay in the cache.
-_GPU_LOGITS = 2**25
+_GPU_LOGITS = 2**25  # Smaller tiles would spend a GPU's time on launching.
 
 
 def resize_rows(weights: Tensor, size: int, align_corners: bool) -> Tensor:
@@ -43,23 +43,14 @@ def enlarge(maps: Tensor, down: Tensor, across: Tensor) -> Tensor:
 
 
 def enlarged_labels(maps: Tensor, down: Tensor, across: Tensor) -> Tensor:
-    """Return the (1, H, W) best classes of ``enlarge``, part by part."""
-    # Small tiles would spend a GPU's time on launching.
-    compute = _labels_in_tiles if maps.is_cpu else _labels_in_bands
-    return compute(maps, down, across)
-
-
-def _labels_in_bands(maps: Tensor, down: Tensor, across: Tensor) -> Tensor:
-    height = max(_GPU_LOGITS // (len(maps) * across.shape[1]), 1)
-    bands = (x.T @ maps @ across for x in down.split(height, dim=1))
-    return torch.cat([band.argmax(0, keepdim=True) for band in bands], 1)
-
-
-def _labels_in_tiles(maps: Tensor, down: Tensor, across: Tensor) -> Tensor:
+    """Return the (1, H, W) best classes of ``enlarge``, tile by tile."""
+    count = CACHED_LOGITS if maps.is_cpu else _GPU_LOGITS
     # Tiles four times as wide as high suit ``best_class``.
-    height = max(math.isqrt(CACHED_LOGITS // len(maps)) // 2, 1)
+    height = max(math.isqrt(count // len(maps)) // 2, 1)
     column_blocks = nonzero_blocks(across, 4 * height)
-    labels = torch.empty(1, down.shape[1], across.shape[1], dtype=torch.long)
+    labels = maps.new_empty(
+        1, down.shape[1], across.shape[1], dtype=torch.long
+    )
     for near_rows, rows in nonzero_blocks(down, height):
         band = maps[:, near_rows].permute(1, 0, 2).contiguous()  # (h, C, w)
         weights = down[near_rows, rows].T
@@ -72,7 +63,7 @@ def _labels_in_tiles(maps: Tensor, down: Tensor, across: Tensor) -> Tensor:
 
 def nonzero_blocks(matrix: Tensor, width: int) -> list[tuple[slice, slice]]:
     """Split a resizing matrix by columns, and find the rows that each uses."""
-    blocks = []
+    blocks, matrix = [], matrix.cpu()
     for start in range(0, matrix.shape[1], width):
         columns = slice(start, start + width)
         used = matrix[:, columns].any(1).nonzero()

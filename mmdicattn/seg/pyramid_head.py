@@ -45,6 +45,11 @@ class PyramidHead(FastLossMixin, BaseDecodeHead):
         )
         super().__init__(in_channels, channels, **defaults | kwargs)
         norm = self.norm_cfg
+        if not norm or self.conv_cfg or self.act_cfg != dict(type='ReLU'):
+            raise ValueError(
+                'PyramidHead has plain convolutions, each with a norm, and '
+                'ReLU. Give it a norm_cfg, and no conv_cfg or act_cfg.'
+            )
         widths = [max(C, channels) for C in in_channels[:-1]]
         self.laterals = nn.ModuleList(
             nn.Identity() if channels <= C else ConvNorm(C, channels, norm)

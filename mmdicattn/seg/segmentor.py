@@ -48,7 +48,7 @@ class EncoderDecoder(segmentors.EncoderDecoder):
     ``seg_logits``, which are then never held at full size.
 
     Args:
-        channels_last: Give the backbone its images in that memory format,
+        channels_last: Keep the weights and the images in that memory format,
             in which most convolutions are faster. Defaults to False.
         fused_attention: Stop mmcv's attention layers from computing the maps
             that they discard, so that torch fuses them. Defaults to False.
@@ -65,6 +65,8 @@ class EncoderDecoder(segmentors.EncoderDecoder):
     ) -> None:
         super().__init__(*args, **kwargs)
         self.channels_last = channels_last
+        if channels_last:
+            self.to(memory_format=torch.channels_last)
         if fused_attention:
             use_fused_attention(self)
 

@@ -178,9 +178,8 @@ def fused_step(layer, x):
 
 
 def averaged_in(layer, x):
-    layer.norm.weight.data.mul_(
-        2
-    )  # As EMAHook does, before the loop's eval().
+    # As EMAHook does, before the loop's eval().
+    layer.norm.weight.data.mul_(2)
     layer.eval()
 
 
@@ -268,6 +267,19 @@ def test_it_learns_under_mmsegs_heads(parts):
         optimizer.step()
     assert log['decode.acc_seg'] > 85
     assert all(p.grad is not None for p in model.backbone.parameters())
+
+
+@pytest.mark.parametrize(
+    'options',
+    [
+        dict(norm_cfg=None),
+        dict(act_cfg=dict(type='GELU')),
+        dict(conv_cfg=dict(type='ConvWS')),
+    ],
+)
+def test_the_head_refuses_what_it_would_not_heed(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        PyramidHead(WIDTHS, 6, num_classes=3, **options)
 
 
 @pytest.mark.parametrize(

@@ -239,14 +239,11 @@ def test_under_compile():
     assert_close(step(ours, batch), step(stock, batch), rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    'weights, labels_only', [(None, False), ([1, 2, 3, 4, 5], True)]
-)
-def test_other_devices_are_never_read_from(weights, labels_only):
+@pytest.mark.parametrize('weights', [None, [1, 2, 3, 4, 5]])
+def test_other_devices_are_never_read_from(weights):
     """A meta tensor has no values, so waiting for one would raise."""
     head = LINEAR | loss_cfg(avg_non_ignore=True, class_weight=weights)
-    test_cfg = SLIDE | dict(labels_only=labels_only)
-    model = build('mmdicattn.', head, test_cfg).to('meta')
+    model = build('mmdicattn.', head, SLIDE).to('meta')
     images, samples = labelled()
     step(model, (images.to('meta'), [x.to('meta') for x in samples]))
     model.eval()(images.to('meta'), mode='predict')
@@ -258,6 +255,29 @@ def test_the_decoder_computes_no_attention_map():
     attention.register_forward_hook(lambda *call: maps.append(call[2][1]))
     model(torch.randn(1, 3, 16, 16))
     assert maps == [None]
+
+
+@pytest.mark.parametrize('on', [False, True])
+def test_the_speed_options_reach_a_stock_backbone(on):
+    init_default_scope('mmseg')
+    backbone = dict(
+        type='MixVisionTransformer', embed_dims=8, num_layers=[1] * 4
+    )
+    model = seg.EncoderDecoder(
+        ConfigDict(backbone),
+        dict(LINEAR, in_channels=64, channels=64, num_classes=5),
+        channels_last=on,
+        fused_attention=on,
+    )
+    stem, (block,), _ = model.backbone.layers[0]
+    seen = []
+    stem.register_forward_pre_hook(lambda _, args: seen.append(args[0]))
+    block.attn.attn.register_forward_hook(lambda *x: seen.append(x[2][1]))
+    model(torch.randn(1, 3, 64, 64))
+    images, attention_map = seen
+    assert (images.stride(1) == 1) == on
+    assert (stem.projection.weight.stride(1) == 1) == on
+    assert (attention_map is None) == on
 
 
 METAS = dict(
@@ -290,13 +310,9 @@ def test_predictions(head, test_cfg, meta):
 
 @pytest.mark.parametrize('meta', METAS.values(), ids=METAS)
 @pytest.mark.parametrize('test_cfg', [SLIDE, WHOLE], ids=['slide', 'whole'])
-@pytest.mark.parametrize('route', ['tiles', 'gpu'])
-def test_labels_only(test_cfg, meta, route, monkeypatch):
+def test_labels_only(test_cfg, meta, monkeypatch):
     monkeypatch.setattr(maps, 'CACHED_LOGITS', 5 * 36)
-    monkeypatch.setattr(maps, '_GPU_LOGITS', 5 * 45 * 4)
     monkeypatch.setattr(segmentor, '_MAX_SIDE', 2)
-    if route == 'gpu':
-        monkeypatch.setattr(maps, '_labels_in_tiles', maps._labels_in_bands)
     models = pair(LINEAR, test_cfg | dict(labels_only=True))
     assert_same_predictions(models, **meta)
 

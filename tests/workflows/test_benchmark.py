@@ -226,7 +226,9 @@ def test_rivals_are_timed_also_in_onnx_runtime(project, command, capsys):
 
 def test_the_stock_segmenter_uses_only_mmsegs_classes(project):
     init_default_scope('mmseg')
-    cfgs = baselines.model_and_baselines(Config.fromfile('seg.py'))
+    cfg = Config.fromfile('seg.py')
+    cfg.model.update(channels_last=True, fused_attention=True)
+    cfgs = baselines.model_and_baselines(cfg)
     stock, ours = MODELS.build(cfgs['stock']), MODELS.build(cfgs['sa'])
     assert not any('mmdicattn' in type(m).__module__ for m in stock.modules())
     ours.load_state_dict(stock.state_dict())

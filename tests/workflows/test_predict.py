@@ -35,6 +35,12 @@ def files_in(folder):
     return sorted(str(p.relative_to(folder)) for p in folder.rglob('*.*'))
 
 
+def test_no_logits_are_enlarged(predict, monkeypatch):
+    monkeypatch.setattr('mmdicattn.seg.segmentor.enlarge', None)
+    out = predict('seg', 'data/ade/ADEChallengeData2016/images/validation')
+    assert len(files_in(out / 'labels')) == 5
+
+
 def test_label_maps_are_those_of_mmsegs_own_inference(predict):
     image = 'data/ade/ADEChallengeData2016/images/validation/0.jpg'
     out = predict('seg', image)

@@ -60,9 +60,8 @@ def test_every_row_takes_a_step_in_its_smoke_form(name):
         dict(inputs=inputs, data_samples=samples), optimiser
     )
     assert log['loss'].isfinite()
-    if (
-        ROWS[name].searched.search_length is None
-    ):  # The others keep their size.
+    # The frontier's models keep their size.
+    if ROWS[name].search_length is None:
         assert sum(p.numel() for p in model.parameters()) < 500_000
     for hook in cfg.get('custom_hooks', []):
         mmengine.HOOKS.build(hook)
@@ -87,7 +86,8 @@ def test_the_frontiers_rows_differ_in_the_model_and_the_length_alone():
         head = cfg['model'].pop('decode_head')
         del cfg['model']['backbone'], cfg['train_cfg']['max_iters']
         search = config(row.searched, 'full', 'search')
-        side = cfg, head['loss_decode'], row.searched.lrs, search.train_cfg
+        side = [cfg, head['loss_decode'], row.searched.lrs]
+        side += [search.train_cfg, search.param_scheduler]
         assert side == sides.setdefault(row.data, side), row.name
     assert len(sides) == 2
 

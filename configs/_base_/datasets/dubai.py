@@ -14,7 +14,7 @@ train_pipeline = [
     dict(type='PackSegInputs'),
 ]
 test_pipeline = [
-    dict(type='mmdicattn.LoadImage'),
+    dict(type='LoadImageFromFile'),
     dict(type='Resize', scale_factor=0.5, keep_ratio=True),
     dict(type='mmdicattn.LoadMask'),
     dict(type='PackSegInputs'),

@@ -221,7 +221,7 @@ def _benchmark_config(
     # The optimiser would log a line for every parameter.
     MMLogger.get_current_instance().setLevel(logging.WARNING)
     titles = {name: baselines.TITLES.get(name, name) for name in rows}
-    reference = [*rows, ''][1]  # The first baseline or rival, if any.
+    reference = next((name for name in rows if name != 'config'), '')
     if takes_clouds(cfg):
         titles[models.GROUPING] = 'Sampling and neighbour search alone'
     records: list[Record] = []

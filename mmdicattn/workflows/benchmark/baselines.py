@@ -22,6 +22,7 @@ TITLES = {
     'offset': 'With offset attention',
 }
 _OUR_BACKBONES = 'mmdicattn.DicAttnViT', 'mmdicattn.PCT', 'mmdicattn.PointMAE'
+_OUR_OPTIONS = 'channels_last', 'fused_attention'  # Of the segmentor.
 
 # The arguments that DicAttnViT shares with mmseg's VisionTransformer. Their
 # defaults are the same too.
@@ -87,7 +88,8 @@ def _stock_segmenter(model: ConfigDict) -> ConfigDict:
     backbone = {key: ours[key] for key in _SHARED_ARGUMENTS if key in ours}
     backbone['type'] = 'VisionTransformer'
     backbone['num_heads'] = max(ours.get('embed_dims', 768) // 64, 1)
-    return ConfigDict(_with_stock_classes({**model, 'backbone': backbone}))
+    shared = {k: v for k, v in model.items() if k not in _OUR_OPTIONS}
+    return ConfigDict(_with_stock_classes({**shared, 'backbone': backbone}))
 
 
 def _with_stock_classes(node: Any) -> Any:

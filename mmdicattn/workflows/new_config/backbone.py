@@ -68,22 +68,24 @@ def plan_model(
     """``size`` is the images' median short side and long side."""
     width, depth, patch, *limits = MODEL_SIZES[model]
     wanted = crop or min(size[0], limits[0 if segments else 1])
+    stem_stride = 4 if wanted >= 128 else 2 if wanted >= 64 else 1
+    # The crop is a multiple of the last map's stride.
     if pretrained is not None:
-        patch = pretrained.cfg.model.backbone.get('patch_size', 32)
+        saved = pretrained.cfg.model.backbone
+        stride = saved.get('patch_size', 8 * saved.get('stem_stride', 4))
     elif kind == 'pyramid':
-        patch = 32  # The stride of its last map.
-        while patch > 8 and wanted < 4 * patch:  # Keep 4 x 4 tokens.
-            patch //= 2
+        stride = 8 * stem_stride
     else:
         while patch > 2 and wanted < 8 * patch:  # Keep 8 x 8 tokens.
             patch //= 2
-    crop = max(wanted // patch, 1) * patch
+        stride = patch
+    crop = max(wanted // stride, 1) * stride
     side = max(min(size[0], crop * 3 // 2), crop) if segments else crop
     sizes = crop, side, max(math.ceil(size[1] / size[0]), 4)
     if pretrained is not None:
         return _plan_fine_tuning(*pretrained, sizes, segments)
     if kind == 'pyramid':
-        return _plan_pyramid(model, patch // 8, sizes, segments)
+        return _plan_pyramid(model, stem_stride, sizes, segments)
     backbone = dict(
         type=_VIT,
         img_size=crop,

@@ -19,6 +19,7 @@ class Code(str):
 
 _WIDTH = 79
 _CLASSES, _CROP = Code('len(classes)'), Code('(crop, crop)')
+_HEAD_WIDTHS = {160: 32, 320: 96, 512: 128}  # By a pyramid's last width.
 _FLIP = dict(type='RandomFlip', prob=0.5)
 
 
@@ -106,13 +107,9 @@ def _decode_head(plan: ModelPlan) -> dict[str, Any]:
         _delete_=True,
         type='mmdicattn.PyramidHead',
         in_channels=plan.widths,
-        channels=32 if _is_small(plan) else 96,
+        channels=_HEAD_WIDTHS.get(plan.widths[-1], 96),
         loss_decode=dict(type='CrossEntropyLoss', avg_non_ignore=True),
     )
-
-
-def _is_small(plan: ModelPlan) -> bool:
-    return plan.widths[-1] < 192
 
 
 def _classifier(
@@ -188,7 +185,7 @@ def _schedule(data: DataPlan, plan: ModelPlan) -> dict[str, Any]:
 def _optim_wrapper(plan: ModelPlan) -> dict[str, Any]:
     if plan.start == 'scratch':
         lr = 1e-3 if plan.is_pyramid else 3e-4
-        return dict(optimizer=dict(lr=4e-3 if _is_small(plan) else lr))
+        return dict(optimizer=dict(lr=4e-3 if plan.widths[-1] < 192 else lr))
     if plan.start == 'trained':
         # The key 'head' matches decode_head too.
         lr, keys = 2e-4, dict(head=dict(lr_mult=10.0))

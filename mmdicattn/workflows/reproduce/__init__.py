@@ -14,7 +14,7 @@ from mmdicattn.shipped import suggest
 from mmdicattn.validation import check_counts, is_finite
 
 from .execute import ChildFailed, call_in_child, execute, git_commit
-from .experiments import EXPERIMENTS
+from .experiments import EXPERIMENTS, Row
 from .probe import Probe, probe
 from .recipe_check import check_unchanged
 from .records import outcome, read_folder, read_records
@@ -154,18 +154,22 @@ def _plans(
         check_unchanged(recipe)
     # A smoke run drops the first rate, as two are enough to try the search.
     first = 1 if settings.schedule == 'smoke' else 0
-    chosen = [recipes[name].row for name in rows or recipes]
+    chosen = [recipes[x].row for x in rows or recipes]
     # A row whose rate is needed runs first, if only for its search.
     needed = {x.name: x for row in chosen for x in (row.searched, row)}
-    default = SCHEDULES[settings.schedule].seeds
+
+    def seed_count(row: Row) -> int:
+        if row not in chosen:
+            return 0
+        default = SCHEDULES[settings.schedule].seeds
+        return seeds or min(default, row.max_seeds or default)
+
     return [
         _Plan(
             Recipe(row, settings),
             experiment.main_metric,
             sorted({*map(float, lrs or row.lrs[first:])}),
-            seeds or min(default, row.max_seeds or default)
-            if row in chosen
-            else 0,
+            seed_count(row),
         )
         for row in needed.values()
     ]

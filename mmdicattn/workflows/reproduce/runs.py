@@ -161,7 +161,11 @@ class Run:
     def config(self) -> Config:
         cfg, nproc = copy.deepcopy(self.recipe.cfg), self.recipe.settings.nproc
         cfg.merge_from_dict({LR: self.lr, SEED: self.seed})
-        _shorten(cfg, self.length[0])
+        count, unit = self.length
+        if count < cfg.train_cfg[f'max_{unit}']:
+            # A short search warms up alike, however long its row's runs are.
+            cfg.train_cfg[f'max_{unit}'] = count
+            cfg.param_scheduler[0].end = max(count // 8, 2)
         cfg.reproduce = self.recipe.flags
         train, test = cfg.train_dataloader, cfg.test_dataloader
         if train.batch_size % nproc:
@@ -203,22 +207,17 @@ def _without_ignored_keys(value: Any) -> Any:
     return value
 
 
-def _shorten(cfg: Config, longest: int | None) -> None:
-    """Limit the epochs or iterations, and scale the warm-up with them."""
-    loop = cfg.train_cfg
+def _apply_schedule(cfg: Config, name: str) -> None:
+    schedule, loop = SCHEDULES[name], cfg.train_cfg
     by_epoch = 'max_epochs' in loop
     key = 'max_epochs' if by_epoch else 'max_iters'
+    longest = schedule.epochs if by_epoch else schedule.iterations
     if longest and loop[key] > longest:
         warm_up = cfg.param_scheduler[0]
         shortest = 1 if by_epoch else longest // 20 + 2
         if warm_up.type == 'LinearLR':
             warm_up.end = max(warm_up.end * longest // loop[key], shortest)
         loop[key] = longest
-
-
-def _apply_schedule(cfg: Config, name: str) -> None:
-    schedule, by_epoch = SCHEDULES[name], 'max_epochs' in cfg.train_cfg
-    _shorten(cfg, schedule.epochs if by_epoch else schedule.iterations)
     if schedule.queries and is_attacked(cfg):
         cfg.test_cfg.queries = schedule.queries
     if name == 'smoke':

@@ -23,6 +23,7 @@ from own import (
 )
 from PIL import Image
 
+from mmdicattn.runtime.config import load_config
 from mmdicattn.workflows.new_config import new_config as write_new_config
 
 ODD_NAMES = [
@@ -96,9 +97,20 @@ def test_a_pyramid_learns_and_lends_its_backbone_to_a_classifier(new_config):
     classifier = train_pyramid(1, 'optim_wrapper.optimizer.lr=0')
     key = 'backbone.stages.3.1.attn.dictionary'
     assert weights(classifier)[key].equal(weights(segmenter)[key])
-    back = start_again('--from', classifier).model
+    again = start_again('--from', classifier)
+    back = again.model
+    assert again.crop == cfg.crop
     assert back.backbone.out_indices == (0, 1, 2, 3)
     assert back.decode_head == cfg.model.decode_head
+
+
+@pytest.mark.parametrize('size', ['t', 's'])
+def test_a_pyramid_gets_the_head_of_its_shipped_config(new_config, size):
+    write_set(Path())
+    ours = new_config('--backbone', 'pyramid', size=size).model.decode_head
+    shipped = load_config(f'pyramid-{size}_dicattn_ade20k').model.decode_head
+    for key in 'type', 'in_channels', 'channels':
+        assert ours[key] == shipped[key]
 
 
 @pytest.mark.parametrize(
