@@ -44,10 +44,10 @@ def enlarge(maps: Tensor, down: Tensor, across: Tensor) -> Tensor:
 
 def enlarged_labels(maps: Tensor, down: Tensor, across: Tensor) -> Tensor:
     """Return the (1, H, W) best classes of ``enlarge``, tile by tile."""
-    count = CACHED_LOGITS if maps.is_cpu else _GPU_LOGITS
-    # Tiles four times as wide as high suit ``best_class``.
-    height = max(math.isqrt(count // len(maps)) // 2, 1)
-    column_blocks = nonzero_blocks(across, 4 * height)
+    pixels = (CACHED_LOGITS if maps.is_cpu else _GPU_LOGITS) // len(maps)
+    # A low tile needs few coarse rows, and a wide one suits ``best_class``.
+    height = math.isqrt(pixels) // 6 + 1
+    column_blocks = nonzero_blocks(across, pixels // height + 1)
     labels = maps.new_empty(
         1, down.shape[1], across.shape[1], dtype=torch.long
     )
@@ -81,4 +81,5 @@ def best_class(logits: Tensor) -> tuple[Tensor, Tensor]:
     peak, index = F.max_pool2d(
         logits.permute(0, 3, 1, 2), (C, 1), return_indices=True
     )
-    return peak.permute(0, 2, 3, 1), index.permute(0, 2, 3, 1) // H
+    index = index if H == 1 else index // H
+    return peak.permute(0, 2, 3, 1), index.permute(0, 2, 3, 1)
