@@ -5,7 +5,7 @@ from types import MappingProxyType
 from typing import Any
 
 import torch
-from mmcv.cnn.bricks import DropPath
+import torch.nn.functional as F
 from mmengine.model import BaseModule
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
@@ -170,7 +170,7 @@ class PyramidBlock(nn.Module):
         index: int,
     ) -> None:
         super().__init__()
-        self.with_cp = with_cp
+        self.with_cp, self.drop_path_rate = with_cp, drop_path_rate
         self.attn: nn.Module | None = None
         if attn_cfg is not None:
             self.norm = map_norm(norm_cfg, channels)
@@ -180,7 +180,6 @@ class PyramidBlock(nn.Module):
             ConvNorm(channels, hidden, norm_cfg, relu=True),
             ConvNorm(hidden, channels, norm_cfg),
         )
-        self.drop_path = DropPath(drop_path_rate)
 
     def forward(self, x: Tensor, solved: Solved | None = None) -> Tensor:
         if self.with_cp and torch.is_grad_enabled():
@@ -192,8 +191,14 @@ class PyramidBlock(nn.Module):
             grid = x.shape[2], x.shape[3]
             kwargs = {} if solved is None else {'_solved': solved}
             mixed = self.attn(as_tokens(self.norm(x)), grid, **kwargs)
-            x = x + self.drop_path(as_map(mixed, grid))
-        return x + self.drop_path(self.mlp(x))
+            x = x + self._drop_path(as_map(mixed, grid))
+        return x + self._drop_path(self.mlp(x))
+
+    def _drop_path(self, update: Tensor) -> Tensor:
+        """Drop whole images' updates, in half the operators of mmcv's."""
+        if not (self.training and self.drop_path_rate):
+            return update
+        return F.dropout3d(update[:, None], self.drop_path_rate).squeeze(1)
 
 
 def _downsample(widths: Sequence[int], stage: int, norm_cfg: Cfg) -> nn.Module:

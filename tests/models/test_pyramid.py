@@ -144,6 +144,17 @@ def test_frozen_and_unused_stages_stay_as_they_are(options, learning):
     assert changed == set(learning)
 
 
+def test_drop_path_skips_or_scales_whole_images():
+    model = small(attn_cfg=None, drop_path_rate=0.25, norm_eval=True)
+    blocks = [block for stage in model.stages for block in stage[1:]]
+    assert [x.drop_path_rate * 16 for x in blocks] == [0, 1, 2, 3, 4]
+    last, x = blocks[-1], torch.randn(400, 10, 2, 2)
+    dropped, update = last(x) - x, last.eval()(x) - x
+    kept = dropped.flatten(1).any(1)
+    assert 270 < kept.sum() < 330
+    assert_close(dropped[kept], update[kept] / 0.75)
+
+
 def test_norm_eval_keeps_the_statistics():
     model = small(norm_eval=True).train()
     model(torch.randn(2, 3, 64, 64))
