@@ -45,9 +45,9 @@ def enlarge(maps: Tensor, down: Tensor, across: Tensor) -> Tensor:
 def enlarged_labels(maps: Tensor, down: Tensor, across: Tensor) -> Tensor:
     """Return the (1, H, W) best classes of ``enlarge``, tile by tile."""
     pixels = (CACHED_LOGITS if maps.is_cpu else _GPU_LOGITS) // len(maps)
-    # A low tile needs few coarse rows, and a wide one suits ``best_class``.
-    height = math.isqrt(pixels) // 6 + 1
-    column_blocks = nonzero_blocks(across, pixels // height + 1)
+    # Tiles four times as wide as high suit ``best_class``.
+    height = math.isqrt(pixels) // 2 + 1
+    column_blocks = nonzero_blocks(across, 4 * height)
     labels = maps.new_empty(
         1, down.shape[1], across.shape[1], dtype=torch.long
     )
