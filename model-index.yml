@@ -81,6 +81,82 @@ Models:
     Metrics:
       Top-1: 85.63
       Mean class: 78.89
+- Name: pyramid_dicattn_camvid
+  In Collection: Dic-Attn
+  Config: configs/pyramid_dicattn_camvid.py
+  Metadata:
+    Parameters: 475199
+    Training Data: CamVid (re-encoded copy)
+    Batch Size: 4
+    Learning Rate: 0.003
+    Seeds:
+    - 0
+    Training Resources: AMD EPYC, 1 thread
+  Results:
+  - Task: Semantic Segmentation
+    Dataset: CamVid
+    Metrics:
+      mIoU: 46.15
+      mPA: 61.3
+      Training (s): 356.45
+      Inference (ms): 25.28
+- Name: pyramid_conv_camvid
+  In Collection: Dic-Attn
+  Config: configs/pyramid_conv_camvid.py
+  Metadata:
+    Parameters: 479675
+    Training Data: CamVid (re-encoded copy)
+    Batch Size: 4
+    Learning Rate: 0.01
+    Seeds:
+    - 0
+    Training Resources: AMD EPYC, 1 thread
+  Results:
+  - Task: Semantic Segmentation
+    Dataset: CamVid
+    Metrics:
+      mIoU: 45.49
+      mPA: 59.69
+      Training (s): 332.31
+      Inference (ms): 23.86
+- Name: segformer-b0_camvid
+  In Collection: Dic-Attn
+  Config: configs/frontier/segformer-b0_camvid.py
+  Metadata:
+    Parameters: 3717995
+    Training Data: CamVid (re-encoded copy)
+    Batch Size: 4
+    Learning Rate: 0.003
+    Seeds:
+    - 0
+    Training Resources: AMD EPYC, 1 thread
+  Results:
+  - Task: Semantic Segmentation
+    Dataset: CamVid
+    Metrics:
+      mIoU: 37.12
+      mPA: 49.43
+      Training (s): 488.01
+      Inference (ms): 82.13
+- Name: segnext-t_camvid
+  In Collection: Dic-Attn
+  Config: configs/frontier/segnext-t_camvid.py
+  Metadata:
+    Parameters: 4227691
+    Training Data: CamVid (re-encoded copy)
+    Batch Size: 4
+    Learning Rate: 0.003
+    Seeds:
+    - 0
+    Training Resources: AMD EPYC, 1 thread
+  Results:
+  - Task: Semantic Segmentation
+    Dataset: CamVid
+    Metrics:
+      mIoU: 37.7
+      mPA: 49.96
+      Training (s): 627.94
+      Inference (ms): 104.66
 - Name: cgnet_camvid
   In Collection: Dic-Attn
   Config: configs/frontier/cgnet_camvid.py
