@@ -129,8 +129,10 @@ def test_the_pyramid_learns_under_an_fpn():
 
     cfg = load_config('mmdet/retinanet_pyramid_coco')
     init_default_scope(cfg.default_scope)
-    cfg.optim_wrapper.optimizer.lr, cfg.model.neck.out_channels = 1e-2, 16
-    cfg.model.bbox_head.update(in_channels=16, feat_channels=16)
+    cfg.model.neck.out_channels = 16
+    cfg.model.bbox_head.update(
+        in_channels=16, feat_channels=16, stacked_convs=0
+    )
     model = MODELS.build(cfg.model)
     model.init_weights()
     optimiser = mmengine.optim.build_optim_wrapper(model, cfg.optim_wrapper)
