@@ -29,4 +29,4 @@ tta_pipeline[1].transforms[0] = [
 ]
 train_dataloader = dict(dataset=dict(pipeline=train_pipeline))
 val_dataloader = test_dataloader = dict(dataset=dict(pipeline=test_pipeline))
-train_cfg = dict(max_iters=10_000)
+train_cfg = dict(max_iters=16_000)
