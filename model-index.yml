@@ -91,15 +91,17 @@ Models:
     Learning Rate: 0.003
     Seeds:
     - 0
+    - 1
+    - 2
     Training Resources: AMD EPYC, 1 thread
   Results:
   - Task: Semantic Segmentation
     Dataset: CamVid
     Metrics:
-      mIoU: 46.15
-      mPA: 61.3
-      Training (s): 356.45
-      Inference (ms): 25.28
+      mIoU: 45.83
+      mPA: 59.72
+      Training (s): 366.9
+      Inference (ms): 20.13
 - Name: pyramid_conv_camvid
   In Collection: Dic-Attn
   Config: configs/pyramid_conv_camvid.py
@@ -176,3 +178,41 @@ Models:
       mPA: 51.81
       Training (s): 433.48
       Inference (ms): 48.61
+- Name: pyramid_dicattn_dubai
+  In Collection: Dic-Attn
+  Config: configs/pyramid_dicattn_dubai.py
+  Metadata:
+    Parameters: 475001
+    Training Data: Dubai (re-encoded copy)
+    Batch Size: 4
+    Learning Rate: 0.003
+    Seeds:
+    - 0
+    Training Resources: AMD EPYC, 1 thread
+  Results:
+  - Task: Semantic Segmentation
+    Dataset: Dubai
+    Metrics:
+      mIoU: 64.4
+      mPA: 78.97
+      Training (s): 330.07
+      Inference (ms): 179.33
+- Name: pyramid_conv_dubai
+  In Collection: Dic-Attn
+  Config: configs/pyramid_conv_dubai.py
+  Metadata:
+    Parameters: 479477
+    Training Data: Dubai (re-encoded copy)
+    Batch Size: 4
+    Learning Rate: 0.01
+    Seeds:
+    - 0
+    Training Resources: AMD EPYC, 1 thread
+  Results:
+  - Task: Semantic Segmentation
+    Dataset: Dubai
+    Metrics:
+      mIoU: 63.71
+      mPA: 77.79
+      Training (s): 304.33
+      Inference (ms): 246.95
