@@ -42,7 +42,7 @@ class _Child(Registry):
 
 MODELS = _Child(mmengine.MODELS, 'models', 'peers')
 HOOKS = _Child(mmengine.HOOKS, 'engine')
-LOOPS = _Child(mmengine.LOOPS, 'cls')
+LOOPS = _Child(mmengine.LOOPS, 'engine', 'cls')
 DATASETS = _Child(mmengine.DATASETS)
 TRANSFORMS = _Child(mmengine.TRANSFORMS)
 

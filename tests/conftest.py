@@ -129,6 +129,13 @@ def fresh_start():
     gc.freeze()
 
 
+@pytest.fixture(autouse=True, scope='session')
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv('XDG_CACHE_HOME', str(tmp_path_factory.mktemp('cache')))
+        yield
+
+
 @pytest.fixture(scope='session')
 def trained(tmp_path_factory):
     """A folder with data, two small configs, and a trained run of each."""

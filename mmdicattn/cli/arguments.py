@@ -72,3 +72,44 @@ def bits_argument(parser: ArgumentParser) -> None:
         metavar='N',
         help='how many bits of a 16-bit image make white, such as 12',
     )
+
+
+def bands_argument(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        '--bands',
+        type=count,
+        nargs='+',
+        metavar='N',
+        help="the files' bands to read, counted from 1, such as 4 3 2",
+    )
+
+
+def scale_argument(parser: ArgumentParser, help: str) -> None:
+    parser.add_argument('--scale', type=float, metavar='FACTOR', help=help)
+
+
+def tile_arguments(parser: ArgumentParser) -> None:
+    scale_argument(
+        parser, 'resize by this, and segment in tiles; 1 is full resolution'
+    )
+    parser.add_argument(
+        '--memory', type=count, metavar='MIB', help='for one tile (512)'
+    )
+
+
+def process_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        '--nproc',
+        type=count,
+        metavar='N',
+        help='start N processes on this node; reads NNODES, NODE_RANK, '
+        'MASTER_ADDR and PORT',
+    )
+    add(
+        '--launcher',
+        choices=['none', 'pytorch', 'slurm', 'mpi'],
+        default='none',
+        help='what started this process',
+    )
+    add('--local-rank', '--local_rank', type=int, default=0, help='set by it')

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
+from torch.distributed import is_torchelastic_launched
 
 from mmdicattn.runtime.config import checkpoint_config, load_config
 from mmdicattn.workflows.convert import OUT_DIR, RECIPE, STEPS, convert
@@ -14,12 +15,16 @@ from mmdicattn.workflows.inspect import inspect
 from mmdicattn.workflows.predict import predict
 
 from .arguments import (
+    bands_argument,
     bits_argument,
     config_argument,
     count,
     device_argument,
     dict_argument,
     image_size,
+    process_arguments,
+    scale_argument,
+    tile_arguments,
 )
 
 _Options = dict[str, Any] | None
@@ -108,6 +113,7 @@ def export_command(parser: ArgumentParser) -> None:
         metavar='HxW',
         help='fix the image size, as in 512 or 512x1024 (any size)',
     )
+    scale_argument(parser, 'prepare a segmenter for tiles at this scale')
 
 
 def _export(config: str, cfg_options: _Options, **others: Any) -> None:
@@ -119,14 +125,24 @@ def predict_command(parser: ArgumentParser) -> None:
     add = parser.add_argument
     _input_arguments(parser)
     add('--out-dir', type=Path, default='predictions', help='(%(default)s)')
+    tile_arguments(parser)
+    bands_argument(parser)
     device_argument(parser)
+    process_arguments(parser)
 
 
 def _predict(
     model: list[str], inputs: Path, cfg_options: _Options, **others: Any
 ) -> None:
-    cfg, checkpoint = _read_model('predict', model, inputs, cfg_options)
-    predict(checkpoint, inputs, config=cfg, **others)
+    if others['launcher'] == 'none' and is_torchelastic_launched():
+        others['launcher'] = 'pytorch'
+    if model[-1].endswith('.onnx') and len(model) <= 2:
+        config = model[0] if model[1:] else None
+        others.update(config=config, cfg_options=cfg_options)
+        predict(model[-1], inputs, **others)
+    else:
+        cfg, checkpoint = _read_model('predict', model, inputs, cfg_options)
+        predict(checkpoint, inputs, config=cfg, **others)
 
 
 def inspect_command(parser: ArgumentParser) -> None:
@@ -171,7 +187,8 @@ def _input_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         'model',
         nargs='+',
-        help='[CONFIG] CHECKPOINT; a .pth file from training needs no config',
+        help='[CONFIG] CHECKPOINT; a .pth file from training needs no config, '
+        'and predict also takes an .onnx file',
     )
     parser.add_argument(
         'inputs', type=Path, help='an image or a cloud, or a folder of them'

@@ -108,6 +108,12 @@ def benchmark_command(parser: ArgumentParser) -> None:
         metavar='CONFIG',
         help='time these beside CONFIG, in place of its baselines',
     )
+    add(
+        '--files',
+        nargs='+',
+        metavar='SIDE.FORMAT',
+        help='time predict on generated files, such as 6144.tif 16384.png',
+    )
     device_argument(parser)
     add(
         '--dtype',

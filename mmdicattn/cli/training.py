@@ -12,11 +12,15 @@ from mmdicattn.workflows.test import test
 from mmdicattn.workflows.train import train
 
 from .arguments import (
+    bands_argument,
     bits_argument,
     config_argument,
     count,
     device_argument,
+    process_arguments,
+    scale_argument,
     switches,
+    tile_arguments,
 )
 
 
@@ -50,6 +54,7 @@ def new_config_command(parser: ArgumentParser) -> None:
         help='whether masks match a rotated photo as shown or as stored',
     )
     bits_argument(parser)
+    bands_argument(parser)
 
     split = parser.add_mutually_exclusive_group().add_argument
     split(
@@ -95,6 +100,11 @@ def new_config_command(parser: ArgumentParser) -> None:
         'same time, and has no size b (%(default)s)',
     )
     add('--crop', type=count, metavar='PIXELS', help='the side to train on')
+    scale_argument(
+        parser,
+        'train on crops of the images resized by this, and predict in tiles; '
+        '1 is full resolution',
+    )
 
 
 def check_data_command(parser: ArgumentParser) -> None:
@@ -130,6 +140,7 @@ def test_command(parser: ArgumentParser) -> None:
     add = parser.add_argument
     _runner_arguments(parser)
     add('checkpoint')
+    tile_arguments(parser)
     switches(
         parser,
         tta='average over test-time augmentations',
@@ -160,20 +171,7 @@ def _runner_arguments(parser: ArgumentParser) -> None:
     config_argument(parser)
     add('--work-dir', help='for logs and checkpoints (work_dirs/CONFIG)')
     device_argument(parser)
-    add(
-        '--nproc',
-        type=count,
-        metavar='N',
-        help='start N processes on this node; reads NNODES, NODE_RANK, '
-        'MASTER_ADDR and PORT',
-    )
-    add(
-        '--launcher',
-        choices=['none', 'pytorch', 'slurm', 'mpi'],
-        default='none',
-        help='what started this process',
-    )
-    add('--local-rank', '--local_rank', type=int, default=0, help='set by it')
+    process_arguments(parser)
     switches(
         parser,
         amp='mixed precision: float16 on a GPU, bfloat16 on a CPU',

@@ -1,4 +1,4 @@
-"""Hooks for the stock Runner."""
+"""Hooks and loops for the stock Runner."""
 
 from .data_check import DataCheckHook
 from .dictionary import CodeErrorHook, DictionaryFitHook, IncoherenceHook
@@ -11,6 +11,7 @@ from .model_checks import CheckpointFitHook, ClassCountHook
 from .param_groups import MergeParamGroupsHook
 from .resume import ResumeCheckHook, ResumeScheduleHook
 from .safe_stop import SafeStopHook
+from .tiled_loops import TiledTestLoop, TiledValLoop
 from .timing import TimingHook
 from .work_dir import WorkDirHook
 
@@ -30,6 +31,8 @@ __all__ = [
     'ResumeCheckHook',
     'ResumeScheduleHook',
     'SafeStopHook',
+    'TiledTestLoop',
+    'TiledValLoop',
     'TimingHook',
     'WorkDirHook',
 ]

@@ -20,6 +20,8 @@ from mmdicattn.registry import HOOKS
 
 from .helpers import name_of, samples_of, unwrap_model
 
+_MAX_CHUNKS = 8  # All of a photo, and the start of a larger image.
+
 
 @HOOKS.register_module()
 class DataCheckHook(Hook):
@@ -43,7 +45,7 @@ class DataCheckHook(Hook):
         problems: list[str] = []
         for loop in filter(None, [runner.train_loop, runner.val_loop]):
             for dataset in _inner_datasets(loop.dataloader.dataset):
-                checker = DatasetChecker(dataset, ignore_index)
+                checker = DatasetChecker(dataset, ignore_index, _MAX_CHUNKS)
                 size, warnings = len(dataset), []
                 count = min(self.num_samples, size)
                 for index in np.linspace(0, size - 1, count):

@@ -1,9 +1,12 @@
 """Atomic writes: output files appear complete, or not at all."""
 
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from .problems import BadData
 
 
 @contextmanager
@@ -13,7 +16,7 @@ def atomic_outputs(folder: Path, overwrite: bool = True) -> Iterator[Path]:
     Entering it first shows at once whether ``folder`` can be written.
     """
     folder = folder.absolute()
-    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    nearest = _nearest_existing(folder)
     if not nearest.is_dir():
         raise ValueError(f'Cannot write to {folder}: {nearest} is a file.')
     # The scratch folder is on the same disk, so that each move is atomic.
@@ -31,3 +34,33 @@ def atomic_outputs(folder: Path, overwrite: bool = True) -> Iterator[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         for path in paths:
             path.replace(folder / path.name)
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[Path]:
+    """Yield a hidden name to write under, which becomes ``path`` on success.
+
+    It is the same each time, so a rerun replaces what a killed job has left.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f'.{path.name}.partial')
+    partial.unlink(missing_ok=True)
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def require_space(folder: Path, size: float, what: str, advice: str) -> None:
+    """Refuse now what would fill the disk later."""
+    free = shutil.disk_usage(_nearest_existing(folder.absolute())).free
+    if free < size:
+        raise BadData(
+            f'The disk of {folder} has {free / 1e6:,.1f} MB free, and '
+            f'{size / 1e6:,.1f} MB are needed for {what}. {advice}.'
+        )
+
+
+def _nearest_existing(folder: Path) -> Path:
+    return next(path for path in (folder, *folder.parents) if path.exists())

@@ -1,6 +1,6 @@
 """The checks of a built dataset that check-data and DataCheckHook share."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,17 +9,22 @@ import numpy as np
 
 from .folders import is_image_file, walk
 from .images import DecodedImage, load_image
-from .masks import align_mask, read_mask
+from .labels import Labels
+from .masks import MaskFile
 from .problems import BadData, LimitExceeded, abbreviate
+from .rasters import Raster
+from .tiles import Overview, Window
+from .transforms import describe
 
 _KNOWN_PACKAGES = 'mmcv', 'mmdicattn', 'mmpretrain', 'mmseg'
 _BACKGROUNDS = '_background_', 'background', 'bg', 'void', 'unlabeled'
+_MAX_SIDE = 4096  # Of a larger file, every n-th pixel is kept and counted.
 _ADVICE = '`mmdicattn new-config` writes a config that reads such files.'
 
 
 class Sample(NamedTuple):
     name: str
-    content: np.ndarray | None  # A BGR image, or an array held in memory.
+    content: np.ndarray | None  # A BGR image, bands, or an array in memory.
     labels: np.ndarray | None  # A label map, or one label.
     warnings: list[str]  # What OpenMMLab's own loaders may misread.
     has_new_class: bool  # Whether it is the first sample of some class.
@@ -32,13 +37,13 @@ class ClassCounts:
         self.labels = np.zeros(num_classes + 1, np.int64)  # Pixels, if a map.
         self.samples = np.zeros(num_classes + 1, np.int64)
 
-    def add(self, labels: np.ndarray) -> bool:
+    def add(self, labels: np.ndarray, weight: int = 1) -> bool:
         """Count a sample, and return whether it is the first of some class."""
         last = len(self.labels) - 1
         found = np.bincount(labels.ravel(), minlength=last + 1)
         found = np.append(found[:last], found[last:].sum())
         is_new = (found > 0) & (self.samples == 0)
-        self.labels += found
+        self.labels += weight * found
         self.samples += found > 0
         return bool(is_new[:last].any())
 
@@ -46,10 +51,17 @@ class ClassCounts:
 class DatasetChecker:
     """Reads samples as the dataset's pipeline will, and counts their labels.
 
-    Files that a user's own loader would read are not checked.
+    Files that a user's own loader would read are not checked. With
+    ``max_chunks``, only the start of a large file is.
     """
 
-    def __init__(self, dataset: Any, ignore_index: int = 255) -> None:
+    def __init__(
+        self,
+        dataset: Any,
+        ignore_index: int = 255,
+        max_chunks: int | None = None,
+    ) -> None:
+        self._max_chunks = max_chunks
         self.dataset, self.ignore_index = dataset, ignore_index
         self.classes = list(dataset.metainfo.get('classes') or [])
         self.counts = ClassCounts(len(self.classes))
@@ -67,15 +79,26 @@ class DatasetChecker:
         info = self.dataset.get_data_info(index)
         name = str(info.get('img_path') or f'Sample {index}')
         warnings: list[str] = []
-        if 'LoadImage' in self._steps:
-            info = self._steps['LoadImage'](info)
+        if load := self._steps.get('LoadImage') or self._steps.get('LoadCrop'):
+            raster = Raster(Path(name), load.reading)
+            image = self._scan(
+                raster, lambda x: raster.read(x).values[..., :3]
+            )
+            info.update(describe(raster), img=image.pixels)
+            info.update(ori_shape=raster.shape)
         elif self._is_read_by_opencv(name):
-            image, orientation = _load_like_mmcv(Path(name), warnings)
-            info.update(img=image, ori_shape=image.shape[:2])
+            pixels, orientation = _load_like_mmcv(Path(name), warnings)
+            shape = pixels.shape[:2]
+            info.update(img=pixels, ori_shape=shape, image_shape=shape)
             info.update(exif_orientation=orientation)
         content = info.get('img', info.get('points'))
         labels = self._labels(name, info, warnings)
-        is_new = labels is not None and self.counts.add(labels)
+        is_new = False
+        if labels is not None:
+            pixels_each = (
+                np.prod(info['ori_shape']) / labels.size if labels.ndim else 1
+            )
+            is_new = self.counts.add(labels, round(pixels_each))
         return Sample(name, content, labels, warnings, is_new)
 
     def dataset_warnings(self) -> Iterator[str]:
@@ -107,6 +130,12 @@ class DatasetChecker:
                 'new-config`, whose dataset takes any extension.'
             )
 
+    def _scan(self, file: Any, read: Callable[[Window], Any]) -> Overview:
+        overview = Overview(file.shape, _MAX_SIDE)
+        for window in file.chunks()[: self._max_chunks]:
+            overview.add(window, read(window))
+        return overview
+
     def _is_read_by_opencv(self, name: str) -> bool:
         step = self._steps.get('LoadImageFromFile')
         return (
@@ -119,8 +148,9 @@ class DatasetChecker:
         self, name: str, info: dict[str, Any], warnings: list[str]
     ) -> np.ndarray | None:
         if 'seg_map_path' in info and 'img' in info:
-            if 'LoadMask' in self._steps:
-                return self._steps['LoadMask'](info)['gt_seg_map']
+            if {'LoadMask', 'LoadCrop'} & self._steps.keys():
+                labels = Labels(info)
+                return self._scan(labels, labels.read).pixels
             if 'LoadAnnotations' in self._steps and self.classes:
                 return self._labels_like_mmseg(info, warnings)
         if not isinstance(label := info.get('gt_label'), int | np.integer):
@@ -136,16 +166,15 @@ class DatasetChecker:
         self, info: Mapping[str, Any], warnings: list[str]
     ) -> np.ndarray:
         """Return the label map that ``LoadAnnotations`` would give."""
-        mask = read_mask(Path(info['seg_map_path']))
+        file = MaskFile(Path(info['seg_map_path']))
         image = info['img_path'], info['ori_shape'], info['exif_orientation']
         try:
-            index = align_mask(mask, *image, None)
+            file.rotation(*image, None)
         except BadData as error:
-            if mask.indices.shape != info['ori_shape']:
+            if file.shape != info['ori_shape']:
                 raise
             warnings.append(str(error))
-            index = mask.indices
-        values = mask.values
+        values, index = file.read()
         if values.kind in ('colour', 'grey RGB'):
             raise BadData(
                 f'{values.path} has colour channels, and LoadAnnotations '

@@ -1,10 +1,10 @@
 """The mapping between the pixel values of masks and class labels."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from .masks import (
     MAX_CLASSES,
@@ -96,17 +96,19 @@ class Encoding:
         dtype = np.uint16 if self.ignore_index > 255 else np.uint8
         return np.array([self._labels[value] for value in found], dtype)
 
-    def encode(self, labels: np.ndarray) -> Image.Image:
+    def table(self) -> np.ndarray:
+        """Return what a mask holds for each label, and last for no label."""
+        known = self.class_values
+        size = 2**8 if all(0 <= x < 256 for x in np.ravel(known)) else 2**16
         if self.form == 'colours':
-            return Image.fromarray(np.array(self.palette, np.uint8)[labels])
-        is_16_bit = not all(0 <= value < 256 for value in self.values)
-        values: Any = np.array(self.values).astype('u2' if is_16_bit else 'u1')
-        mask = Image.fromarray(values[labels])
-        if self.form == 'palette' and not is_16_bit:
-            table = np.zeros((256, 3), np.uint8)
-            table[values] = self.palette
-            mask.putpalette(table.tobytes())
-        return mask
+            spare: Any = ((x,) * 3 for x in range(size))
+            ignored: Any = (x for x in self.ignore if isinstance(x, tuple))
+        else:
+            spare = reversed(range(size))
+            ignored = (x for x in self.ignore if x in range(size))
+        unused = (x for x in chain(ignored, spare) if x not in known)
+        blank, dtype = next(unused, known[0]), np.min_scalar_type(size - 1)
+        return np.array([*known, blank]).astype(dtype)
 
     def _numbers_or_colours(self, mask: MaskValues) -> Sequence[PixelValue]:
         if self.form == 'colours' or mask.kind == 'colour':

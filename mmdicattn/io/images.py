@@ -1,5 +1,7 @@
 """Finding image files, and reading them in any mode and depth."""
 
+import shlex
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,10 +13,14 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from .folders import SUFFIXES, is_image_file, walk
-from .problems import BadData, LimitExceeded
+from .problems import BadData, LimitExceeded, reading
+from .tiles import chunks
 
 MAX_PIXELS = 2**28
 _FORMATS = 'PNG', 'JPEG', 'TIFF', 'BMP', 'GIF', 'PPM', 'WEBP'
+_VIDEOS = '.avi', '.m4v', '.mkv', '.mov', '.mp4', '.mpg', '.webm', '.wmv'
+# They are global, so two threads would restore each other's values.
+_PILLOW_SETTINGS = threading.RLock()
 # For each EXIF orientation: whether to mirror, and then the quarter turns.
 _ORIENTATIONS = {
     **{1: (0, 0), 2: (1, 0), 3: (0, 2), 4: (1, 2)},
@@ -28,35 +34,46 @@ class DecodedImage(NamedTuple):
 
 
 @contextmanager
+def large_images() -> Iterator[None]:
+    """Make Pillow take images of any size, but no truncated ones."""
+    with (
+        _PILLOW_SETTINGS,
+        mock.patch.object(Image, 'MAX_IMAGE_PIXELS', None),
+        mock.patch.object(ImageFile, 'LOAD_TRUNCATED_IMAGES', False),
+    ):
+        yield
+
+
+@contextmanager
 def open_image(path: Path) -> Iterator[Any]:
     """Open and check a file, and raise any error in reading it as BadData."""
-    try:
-        with (
-            mock.patch.object(Image, 'MAX_IMAGE_PIXELS', None),
-            mock.patch.object(ImageFile, 'LOAD_TRUNCATED_IMAGES', False),
-            Image.open(path, formats=_FORMATS) as file,
-        ):
+    with reading(path), large_images():
+        try:
+            file = Image.open(path, formats=_FORMATS)
+        except Image.UnidentifiedImageError:
+            _refuse_video(path)
+            raise OSError('it is empty, or no known kind') from None
+        with file:
             _check_header(file, path)
             yield file
-    except BadData:
-        raise
-    except FileNotFoundError:
-        raise BadData(f'{path} is missing. Add it.') from None
-    except Exception as error:  # A decoder can raise anything.
-        unknown = isinstance(error, Image.UnidentifiedImageError)
-        cause = 'it is empty, or no known kind' if unknown else error
+
+
+def _refuse_video(path: Path) -> None:
+    if path.suffix.lower() in _VIDEOS:
         raise BadData(
-            f'{path} cannot be read as an image: {cause}. Copy or save it '
-            'again, or remove it.'
-        ) from error
+            f'{path} is a video. Save its frames as images, and give their '
+            f'folder: mkdir frames && ffmpeg -i {shlex.quote(str(path))} '
+            'frames/%06d.png'
+        )
 
 
 def _check_header(file: Any, path: Path) -> None:
     W, H = size = file.size
     if W * H > MAX_PIXELS:
         raise LimitExceeded(
-            f'{path} is {W}x{H}, past the limit of {MAX_PIXELS:,} pixels. Cut '
-            'it into tiles.'
+            f'{path} is {W}x{H}, past the limit of {MAX_PIXELS:,} pixels for '
+            'a file that is decoded whole. Save it as a tiled grey or RGB '
+            'TIFF, which is read in parts if rasterio is installed.'
         )
     if file.format == 'TIFF' and file.is_animated:
         file.seek(1)
@@ -94,18 +111,12 @@ def decode_image(path: Path) -> DecodedImage:
         orientation = exif_orientation(file)
         if is_16_bit:
             flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH
-            pixels = cv2.imdecode(np.fromfile(path, np.uint8), flags)
-            if pixels is None:
-                raise OSError('its data is damaged')
-            return DecodedImage(pixels, orientation)
-        shown = ImageOps.exif_transpose(file)
-        if shown.mode[0] not in 'IF':
-            shown.info.pop('transparency', None)
-            rgb = np.asarray(shown.convert('RGB'))
-            bgr = cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR)
-            return DecodedImage(bgr, orientation)
-        grey = np.asarray(shown)
-    if shown.mode == 'F' or grey.min() < 0 or grey.max() >= 2**16:
+            return DecodedImage(_decode_by_opencv(path, flags), orientation)
+        ImageOps.exif_transpose(file, in_place=True)
+        if file.mode[0] not in 'IF':
+            return DecodedImage(_as_bgr(file), orientation)
+        grey = np.asarray(file)
+    if file.mode == 'F' or grey.min() < 0 or grey.max() >= 2**16:
         raise BadData(
             f'{path} holds floating-point, negative or 32-bit values, whose '
             'black and white are unknown. Scale it to 8 or 16 bits.'
@@ -113,11 +124,48 @@ def decode_image(path: Path) -> DecodedImage:
     return DecodedImage(np.dstack([grey.astype(np.uint16)] * 3), orientation)
 
 
+def decode_bands(path: Path) -> tuple[np.ndarray, int]:
+    """Return the file's own upright (H, W, bands) values, and its EXIF tag."""
+    with open_image(path) as file:
+        is_16_bit = has_16_bit_colour(file) and file.format != 'BMP'
+        orientation = exif_orientation(file)
+        if is_16_bit:
+            bgra = _decode_by_opencv(path, cv2.IMREAD_UNCHANGED)
+            values = bgra[..., [2, 1, 0, 3][: bgra.shape[2]]]
+            return apply_orientation(values, orientation), orientation
+        ImageOps.exif_transpose(file, in_place=True)
+        if file.mode[0] in 'IF' or file.mode in ('L', 'LA', 'RGBA'):
+            return np.atleast_3d(np.asarray(file)), orientation
+        return _as_bgr(file)[..., ::-1], orientation
+
+
+def _decode_by_opencv(path: Path, flags: int) -> np.ndarray:
+    if (pixels := cv2.imdecode(np.fromfile(path, np.uint8), flags)) is None:
+        raise OSError('its data is damaged')
+    return pixels
+
+
+def _as_bgr(image: Image.Image) -> np.ndarray:
+    """Convert by strips, as each step on the whole would copy all of it."""
+    image.info.pop('transparency', None)
+    pixels = np.empty((image.height, image.width, 3), np.uint8)
+    for rows, _ in chunks((image.height, image.width)):
+        strip = image.crop((0, rows.start, image.width, rows.stop))
+        rgb = np.asarray(strip.convert('RGB'))
+        cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR, pixels[rows])
+    return pixels
+
+
 def load_image(path: Path, bits: int | None = None) -> DecodedImage:
-    """Return uint8 pixels. A 16-bit file is white at ``2 ** bits - 1``."""
-    pixels, orientation = image = decode_image(path)
+    """Return uint8 pixels."""
+    pixels, orientation = decode_image(path)
+    return DecodedImage(to_8_bits(pixels, path, bits), orientation)
+
+
+def to_8_bits(pixels: np.ndarray, path: Path, bits: int | None) -> np.ndarray:
+    """Scale 16-bit pixels, which are white at ``2 ** bits - 1``."""
     if pixels.dtype == np.uint8:
-        return image
+        return pixels
     peak = int(pixels.max())
     if bits is None and 0 < peak < 2**12:
         raise BadData(ambiguous_depth_message(path, peak))
@@ -127,8 +175,7 @@ def load_image(path: Path, bits: int | None = None) -> DecodedImage:
             'images are said to have. Scale it as the others, or raise the '
             'bits of LoadImage.'
         )
-    scaled = cv2.convertScaleAbs(pixels, alpha=255 / white)
-    return DecodedImage(scaled, orientation)
+    return cv2.convertScaleAbs(pixels, alpha=255 / white).reshape(pixels.shape)
 
 
 def check_bits(name: str, bits: int | None) -> None:
@@ -155,15 +202,9 @@ def find_images(
         return source.parent, [Path(source.name)]
     names = sorted(map(Path, filter(is_image_file, walk(source))))
     if not (names := [name for name in names if not skip(source / name)]):
+        for name in walk(source):
+            _refuse_video(source / name)
         raise FileNotFoundError(
             f'{source} holds no image ({", ".join(SUFFIXES)}).'
         )
     return source, names
-
-
-def try_load_image(path: Path, bits: int | None) -> np.ndarray | None:
-    """Return the pixels, or None if the file cannot be read."""
-    try:
-        return load_image(path, bits).pixels
-    except BadData:
-        return None

@@ -1,19 +1,21 @@
 """Reading a mask's pixel values. ``Encoding`` maps them to labels."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import ImageOps
+from PIL import Image, ImageOps
 
 from .images import (
-    apply_orientation,
     exif_orientation,
     has_16_bit_colour,
+    large_images,
     open_image,
 )
 from .problems import BadData, LimitExceeded, abbreviate
+from .tiff import GREY, PALETTE, Tiff
+from .tiles import Shape, Window, chunks, whole
 
 MAX_CLASSES = 4096
 BLACK = 0, 0, 0
@@ -32,65 +34,109 @@ class MaskValues(NamedTuple):
 
 
 class Mask(NamedTuple):
+    """A mask, or a window of it."""
+
     values: MaskValues
     indices: np.ndarray  # (H, W): each pixel's index into the values.
-    has_orientation: bool  # Whether it has an EXIF orientation of its own.
 
 
-def read_mask(path: Path) -> Mask:
-    with open_image(path) as file:
-        _check_lossless(file, path)
-        rotated = exif_orientation(file) != 1
-        shown = ImageOps.exif_transpose(file)
-        if shown.mode in ('1', 'F', 'L', 'P') or shown.mode[0] == 'I':
-            return Mask(*_read_one_channel(shown, path), rotated)
-        packed = np.asarray(shown.convert('RGBA')).view('<u4')[..., 0]
-    # A transparent pixel may hide any colour, and counts as black.
-    found, index = _unique(packed * (packed >= 2**24), path)
-    colours = tuple(tuple(x.to_bytes(4, 'little')[:3]) for x in found)
-    if found[0] == 0 and BLACK in colours[1:]:
-        raise BadData(
-            f'{path} has both black and transparent pixels, which may or may '
-            'not be one class. Save it without transparency.'
+class MaskFile:
+    """An upright mask. A TIFF is read by windows, and any other whole."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._has_orientation = path, False
+        tiff = Tiff.open(path)
+        self.tiff = tiff if tiff and self.has_windows(tiff) else None
+        if self.tiff:
+            self.shape = self.tiff.shape
+            return
+        with open_image(path) as file:
+            _check_lossless(file, path)
+            self._has_orientation = exif_orientation(file) != 1
+            ImageOps.exif_transpose(file, in_place=True)
+        self._image, self.shape = file, (file.height, file.width)
+
+    @staticmethod
+    def has_windows(tiff: Tiff) -> bool:
+        """Whether a window of it converts to a Pillow image without loss."""
+        if not tiff.has_windows or tiff.is_jpeg:
+            return False
+        if tiff.photometric == GREY and tiff.count == 1:
+            types = 'uint8', 'uint16', 'int16', 'int32', 'float32'
+            return tiff.bits not in (2, 4) and tiff.dataset.dtypes[0] in types
+        has_colours = len(tiff.data_bands) == (1 if tiff.count == 1 else 3)
+        return has_colours and tiff.bits <= 8 and tiff.count <= 4
+
+    def chunks(self) -> list[Window]:
+        return self.tiff.chunks() if self.tiff else chunks(self.shape)
+
+    def read(self, window: Window | None = None) -> Mask:
+        image, path = self._crop(window or whole(self.shape)), self.path
+        if image.mode in ('1', 'F', 'L', 'P') or image.mode[0] == 'I':
+            return Mask(*_read_one_channel(image, path))
+        packed = np.asarray(image.convert('RGBA')).view('<u4')[..., 0]
+        # A transparent pixel may hide any colour, and counts as black.
+        found, index = _unique(packed * (packed >= 2**24), path)
+        colours = tuple(tuple(x.to_bytes(4, 'little')[:3]) for x in found)
+        if found[0] == 0 and BLACK in colours[1:]:
+            raise BadData(
+                f'{path} has both black and transparent pixels, which may or '
+                'may not be one class. Save it without transparency.'
+            )
+        if not all(map(is_grey, colours)):
+            return Mask(MaskValues(path, 'colour', (), colours), index)
+        levels = tuple(colour[0] for colour in colours)
+        return Mask(MaskValues(path, 'grey RGB', levels, colours), index)
+
+    def rotation(
+        self, image: Path, shape: Shape, orientation: int, exif: str | None
+    ) -> int:
+        """Return the EXIF tag that lays it on the upright image."""
+        rotated = self.shape[::-1] if orientation > 4 else self.shape
+        may_need_rotation = (
+            orientation != 1 and not self._has_orientation and rotated == shape
         )
-    if not all(map(is_grey, colours)):
-        return Mask(MaskValues(path, 'colour', (), colours), index, rotated)
-    levels = tuple(colour[0] for colour in colours)
-    return Mask(MaskValues(path, 'grey RGB', levels, colours), index, rotated)
+        if may_need_rotation and exif == 'stored':
+            return orientation
+        if may_need_rotation and exif is None:
+            raise BadData(
+                f'{image} is rotated by its EXIF tag ({orientation}), and '
+                f'shown at {_size(shape)}. Its mask {self.path} has no tag, '
+                f'and is {_size(self.shape)}. If the masks were drawn on the '
+                'images as stored, pass --exif stored to new-config, and if '
+                'as shown, --exif shown.'
+            )
+        if self.shape != shape:
+            raise BadData(
+                f'{image} is {_size(shape)}, but its mask {self.path} is '
+                f'{_size(self.shape)}. Save both at one size, and resize a '
+                'mask by the nearest pixel.'
+            )
+        return 1
+
+    def _crop(self, window: Window) -> Image.Image:
+        rows, columns = window
+        if (tiff := self.tiff) is None:
+            box = columns.start, rows.start, columns.stop, rows.stop
+            with large_images():
+                return self._image.crop(box)
+        values = tiff.read(window, range(1, tiff.count + 1))
+        values = values[..., 0] if tiff.count == 1 else values
+        if tiff.photometric != PALETTE:
+            return Image.fromarray(values > 0 if tiff.bits == 1 else values)
+        image, table = Image.fromarray(values), tiff.dataset.colormap(1)
+        image.putpalette([part for x in table.values() for part in x[:3]])
+        return image
 
 
-def align_mask(
-    mask: Mask,
-    image: Path,
-    shape: tuple[int, ...],
-    orientation: int,
-    exif: str | None,
-) -> np.ndarray:
-    """Return ``mask.indices``, oriented as the upright image of ``shape``."""
-    index, path = mask.indices, mask.values.path
-    rotated = apply_orientation(index, orientation)
-    may_need_rotation = (
-        orientation != 1
-        and not mask.has_orientation
-        and rotated.shape == shape
-    )
-    if may_need_rotation and exif == 'stored':
-        return rotated
-    if may_need_rotation and exif is None:
-        raise BadData(
-            f'{image} is rotated by its EXIF tag ({orientation}), and shown '
-            f'at {_size(shape)}. Its mask {path} has no tag, and is '
-            f'{_size(index.shape)}. If the masks were drawn on the images as '
-            'stored, pass --exif stored to new-config, and if as shown, '
-            '--exif shown.'
-        )
-    if index.shape != shape:
-        raise BadData(
-            f'{image} is {_size(shape)}, but its mask {path} is '
-            f'{_size(index.shape)}. Save both at one size, and resize a mask '
-            'by the nearest pixel.'
-        )
-    return index
+def merge_values(parts: Sequence[MaskValues]) -> MaskValues:
+    """Join the values of a mask's windows."""
+    if any(part.kind == 'colour' for part in parts):
+        colours = dict.fromkeys(x for part in parts for x in part.colours)
+        return MaskValues(parts[0].path, 'colour', (), tuple(colours))
+    pairs = {x for p in parts for x in zip(p.numbers, p.colours, strict=True)}
+    numbers, shown = zip(*sorted(pairs), strict=True)
+    return parts[0]._replace(numbers=numbers, colours=shown)
 
 
 def is_grey(colour: Colour) -> bool:

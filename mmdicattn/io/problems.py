@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 MAX_LISTED = 20
 
@@ -12,6 +13,23 @@ class BadData(ValueError):
 
 class LimitExceeded(BadData):
     """A file so large that no other decoder should try it either."""
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Raise any error in decoding an image as BadData."""
+    try:
+        yield
+    except (BadData, MemoryError):
+        raise
+    except FileNotFoundError:
+        raise BadData(f'{path} is missing. Add it.') from None
+    except Exception as error:  # A decoder can raise anything.
+        cause = str(error.__cause__ or error).rstrip('.')
+        raise BadData(
+            f'{path} cannot be read as an image: {cause}. Copy or save it '
+            'again, or remove it.'
+        ) from error
 
 
 @contextmanager

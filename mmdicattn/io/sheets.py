@@ -1,12 +1,13 @@
 """Thumbnails and heat maps, and contact sheets of them with captions."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from matplotlib import colormaps, font_manager
-from PIL import Image, ImageDraw, ImageFont
+from matplotlib import colormaps
+from PIL import Image
+
+from .lettering import lettering
 
 _GAP, _LINE = 6, 16
 _NAN_GREY = 110  # The colour map has no grey.
@@ -67,15 +68,12 @@ def draw_sheet(rows: Sequence[Row]) -> Image.Image:
     columns = max(len(row.cells) for row in rows)
     tops = np.cumsum([_GAP] + [height + _LINE * bool(r.title) for r in rows])
     sheet = Image.new('RGB', (columns * width + _GAP, tops[-1]), 'white')
-    pen = ImageDraw.Draw(sheet)
 
     def write(
         x: int, y: int, text: str, limit: int, weight: str, fill: str = 'black'
     ) -> None:
-        text, font = ' '.join(printable(text).split())[:200], _font(weight)
-        while text[1:] and font.getlength(text) > limit:
-            text = text[:-2] + '…'
-        pen.text((x, y), text, fill, font)
+        if text:
+            sheet.paste(fill, (x, y), lettering(text, limit, weight))
 
     limit = width - _GAP
     for row, top in zip(rows, tops.tolist(), strict=False):
@@ -87,14 +85,3 @@ def draw_sheet(rows: Sequence[Row]) -> Image.Image:
             write(left, below, title, limit, 'normal')
             write(left, below + _LINE - 1, note, limit, 'normal', '#555')
     return sheet
-
-
-def printable(text: str) -> str:
-    """Replace the bytes of a file name that are not UTF-8."""
-    return text.encode(errors='replace').decode()
-
-
-@cache
-def _font(weight: str) -> ImageFont.FreeTypeFont:
-    wanted = font_manager.FontProperties(family='DejaVu Sans', weight=weight)
-    return ImageFont.truetype(str(font_manager.findfont(wanted)), 12)

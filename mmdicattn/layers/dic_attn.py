@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from mmdicattn.ops.box import within_boxes
 from mmdicattn.ops.dic_attn import (
     Solved,
     code,
@@ -61,6 +62,8 @@ class DicAttn(nn.Module):
     """
 
     backend = 'auto'  # For a pickled layer that has none.
+    # In eval mode, the (height, width) of tokens that a softmax is taken over.
+    box: tuple[int, int] | None = None
     _constant: Solved | None = None  # Set by `freeze_solves`.
 
     def __init__(
@@ -134,14 +137,15 @@ class DicAttn(nn.Module):
         """
         x, local = self._tokens(x, mask), self._local(x, hw_shape)
         solved = _solved or self._solve()
-        if fast_path := choose_fast_path(x, solved, self.steps, self.backend):
+        fast_path = choose_fast_path(x, solved, self.steps, self.backend)
+        if fast_path and (self.box is None or self.training):
             return fast_path(x, solved, self.l1, self.steps, local, mask)
 
         # phi = argmin 1/2 |x - D phi|^2 + l1 |phi|_1 + l2/2 |phi|^2
         # (Ridge is linear in x, and is folded into the next product.)
         codes = code(x, solved.coder, self.l1, self.steps, local)
         # A = N softmax(s W phi), over the tokens
-        attention = weigh(codes, solved.transform, mask)
+        attention = self._boxed(weigh(codes, solved.transform, mask), hw_shape)
         # y = D diag(w) A
         return rebuild(attention, solved.weighted_atoms)
 
@@ -168,7 +172,17 @@ class DicAttn(nn.Module):
         x, local = self._tokens(x, mask), self._local(x, hw_shape)
         coder, transform, _ = self._solve()
         codes = code(x, coder, self.l1, self.steps, local)
-        return weigh(codes, transform, mask).contiguous()
+        return self._boxed(
+            weigh(codes, transform, mask), hw_shape
+        ).contiguous()
+
+    def _boxed(
+        self, attention: Tensor, grid: tuple[int, int] | None
+    ) -> Tensor:
+        if self.box is None or self.training:
+            return attention
+        grid = check_grid(grid, attention.shape[1], 'box')
+        return within_boxes(attention, grid, self.box)
 
     def _tokens(self, x: Tensor, mask: Tensor | None) -> Tensor:
         """Check the input, and cast it once if autocast is on."""

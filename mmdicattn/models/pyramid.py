@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.checkpoint import checkpoint
 
+from mmdicattn.layers import DicAttn
 from mmdicattn.ops.dic_attn import Solved
 from mmdicattn.registry import MODELS
 from mmdicattn.validation import (
@@ -94,6 +95,7 @@ class DicAttnPyramid(BaseModule):
                 f'{frozen_stages!r}.'
             )
         self.in_channels, self.embed_dims = in_channels, widths
+        self.strides = [stem_stride * 2**stage for stage in range(_STAGES)]
         self.out_indices = check_indices(out_indices, _STAGES, 'stages')
         self.frozen_stages, self.norm_eval = frozen_stages, norm_eval
 
@@ -140,6 +142,15 @@ class DicAttnPyramid(BaseModule):
                 x = blocks[index](x, **solved)
             outs.append(x)
         return tuple(outs[index] for index in self.out_indices)
+
+    def set_box(self, size: Sequence[int]) -> None:
+        """In eval mode, attend within so many pixels around each token."""
+        height, width = size
+        check_counts(box_height=height, box_width=width)
+        for stage, stride in zip(self.stages, self.strides, strict=True):
+            for layer in stage.modules():
+                if isinstance(layer, DicAttn):
+                    layer.box = -(-height // stride), -(-width // stride)
 
     def train(self, mode: bool = True) -> 'DicAttnPyramid':
         super().train(mode)

@@ -1,8 +1,6 @@
 """Reading many cloud files, with a cache on disk where that is slow."""
 
-import hashlib
 import json
-import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,6 +13,7 @@ from rich.console import Console
 from rich.progress import track
 
 from mmdicattn.io.atomic import atomic_outputs
+from mmdicattn.io.cache import cache_path
 from mmdicattn.io.clouds import read_cloud
 from mmdicattn.io.problems import BadData, raise_problems
 
@@ -55,9 +54,7 @@ def _cache_file(paths: Sequence[Path], max_points: int) -> Path:
     stats = [(path.absolute(), path.stat()) for path in paths if path.exists()]
     files = [(str(path), x.st_size, x.st_mtime_ns) for path, x in stats]
     key = json.dumps([_READER_VERSION, max_points, len(paths), files])
-    home = os.environ.get('XDG_CACHE_HOME') or os.path.expanduser('~/.cache')
-    name = hashlib.sha256(key.encode()).hexdigest()[:16]
-    return Path(home, 'mmdicattn', f'clouds-{name}.npz')
+    return cache_path('clouds', key).with_suffix('.npz')
 
 
 def _write_cache(clouds: list[np.ndarray], path: Path) -> None:

@@ -13,6 +13,11 @@ from mmdicattn.compat.runner_settings import runner_device
 
 _PCI_DEVICES = Path('/sys/bus/pci/devices')
 _NVIDIA, _DISPLAY = '0x10de', '0x03'  # A PCI vendor and class.
+_LOCAL_RANKS = dict(
+    mpi='OMPI_COMM_WORLD_LOCAL_RANK',
+    pytorch='LOCAL_RANK',
+    slurm='SLURM_LOCALID',
+)
 _CPU_HINT = (
     "To run on the CPU, pass --device cpu or set CUDA_VISIBLE_DEVICES=''."
 )
@@ -24,6 +29,19 @@ def choose_device(device: str | None) -> str:
     check_device(chosen)
     state_device(device)
     return chosen
+
+
+def select_device(device: str | None, launcher: str) -> str:
+    """Check only this process's GPU, to create no CUDA context on another."""
+    os.environ.setdefault('LOCAL_RANK', '0')  # mmengine needs it under MPI.
+    check_gpus(1 if launcher == 'none' else _local_world_size())
+    device = device or get_device()
+    if device == 'cuda' and launcher != 'none':
+        device = f'cuda:{os.environ.get(_LOCAL_RANKS[launcher], 0)}'
+    check_device(device)
+    if device.startswith('cuda:'):
+        torch.cuda.set_device(device)
+    return device
 
 
 def on_device(device: str | None) -> AbstractContextManager[None]:
@@ -115,6 +133,12 @@ def fallback_warning() -> str | None:
         'RUNNING ON THE CPU, although this machine has a GPU: torch cannot '
         f'use it. {_installation_advice()} {_CPU_HINT}'
     )
+
+
+def _local_world_size() -> int:
+    """Count this node's processes, as far as torchrun or Slurm tells."""
+    rank = os.environ.get('SLURM_LOCALID', os.environ.get('LOCAL_RANK', 0))
+    return int(os.environ.get('LOCAL_WORLD_SIZE', int(rank) + 1))
 
 
 def _cuda_advice(device: str, cause: str) -> str:

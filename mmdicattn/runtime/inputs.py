@@ -1,11 +1,13 @@
 """The images or clouds that ``predict`` and ``inspect`` read one by one."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 from mmengine.config import Config
 from mmengine.dataset import Compose
+from mmengine.dist import all_gather_object
 from mmengine.registry import init_default_scope
 from rich.console import Console
 from rich.progress import track
@@ -16,10 +18,11 @@ from mmdicattn.io.clouds import (
     points_to_read,
     read_cloud,
 )
-from mmdicattn.io.images import check_bits, find_images, load_image
+from mmdicattn.io.images import check_bits, find_images
 from mmdicattn.io.problems import BadData
+from mmdicattn.io.rasters import Raster, Reading, check_bands
 
-from .pipelines import dataset_of, image_bits, takes_clouds
+from .pipelines import dataset_of, loader_arguments, takes_clouds
 
 Skip = Callable[[Path], bool]
 # Rotations by 90 degrees about x, which multiply (N, 3) points from the right.
@@ -36,28 +39,37 @@ class Images:
     unit = 'image'
 
     def __init__(
-        self, root: Path, names: list[Path], bits: int | None = None
+        self, root: Path, names: list[Path], reading: Reading | None = None
     ) -> None:
-        self.root, self.names, self._bits = root, names, bits
-        self.unreadable: list[Path] = []
-        self.orientation = 1  # The EXIF tag of the last image read.
-        self._errors: list[str] = []
+        self.root, self.names, self.reading = root, names, reading or Reading()
+        self.unreadable: dict[Path, str] = {}  # Each file's error.
+
+    @contextmanager
+    def noting_errors(self, name: Path) -> Iterator[None]:
+        try:
+            yield
+        except (BadData, FileNotFoundError) as error:
+            self.unreadable[name] = str(error)
 
     def read(self, name: Path) -> np.ndarray | None:
-        try:
+        with self.noting_errors(name):
             return self._decode(self.root / name)
-        except (BadData, FileNotFoundError) as error:
-            self._errors.append(str(error))
-            return None
+        return None
 
-    def each(self, description: str) -> Iterator[tuple[int, np.ndarray]]:
+    def each(
+        self, description: str, start: int = 0, step: int = 1
+    ) -> Iterator[tuple[int, np.ndarray]]:
         """Yield each readable file's index in ``names``, and its content."""
-        names = track(self.names, description, console=Console(stderr=True))
-        for number, name in enumerate(names):
-            if (content := self.read(name)) is None:
-                self.unreadable.append(name)
-            else:
+        bar = Console(stderr=True, quiet=start > 0)
+        numbers = range(start, len(self.names), step)
+        for number in track(numbers, description, console=bar):
+            if (content := self.read(self.names[number])) is not None:
                 yield number, content
+
+    def share_errors(self) -> None:
+        """Learn the errors that the other processes have met."""
+        for errors in all_gather_object(self.unreadable):
+            self.unreadable.update(errors)
 
     def summary(self) -> str:
         total = len(self.names)
@@ -65,13 +77,12 @@ class Images:
 
     def refuse_unreadable(self) -> None:
         """Raise for the unreadable files, once the readable ones are done."""
-        if self._errors:
+        if errors := [text for _, text in sorted(self.unreadable.items())]:
             head = f'These files are not readable {self.unit}s:'
-            raise ValueError(f'{head} ' + '\n'.join(self._errors))
+            raise ValueError(f'{head} ' + '\n'.join(errors))
 
     def _decode(self, path: Path) -> np.ndarray:
-        pixels, self.orientation = load_image(path, self._bits)
-        return pixels
+        return Raster(path, self.reading).read().values
 
 
 class Clouds(Images):
@@ -89,17 +100,40 @@ class Clouds(Images):
 
 
 def find_inputs(
-    cfg: Config, source: Path, skip: Skip, turn: str | None, bits: int | None
+    cfg: Config,
+    source: Path,
+    skip: Skip,
+    turn: str | None,
+    bits: int | None,
+    bands: Sequence[int] | None = None,
 ) -> Images:
     check_bits('image_bits', bits)
     if turn not in list(_ROTATIONS):
         raise ValueError(f"turn must be 'y-to-z' or 'z-to-y', got {turn!r}.")
     if takes_clouds(cfg):
+        if bands:
+            raise ValueError('--bands is for images.')
         return _find_clouds(cfg, source, turn)
+    reading = Reading.of(loader_arguments(dataset_of(cfg, 'test', 'val')))
+    return find_files(reading, source, skip, turn, bits, bands)
+
+
+def find_files(
+    reading: Reading,
+    source: Path,
+    skip: Skip,
+    turn: str | None,
+    bits: int | None,
+    bands: Sequence[int] | None,
+) -> Images:
+    """Find images, which are read as the model asks but for the flags."""
     if turn is not None:
         raise ValueError('--turn is for clouds, and the model takes images.')
-    bits = bits or image_bits(dataset_of(cfg, 'test', 'val'))
-    return Images(*find_images(source, skip), bits)
+    check_bands(bands)
+    given = dict(bits=bits or reading.bits, bands=bands or reading.bands)
+    return Images(
+        *find_images(source, skip), Reading.of(vars(reading) | given)
+    )
 
 
 def _find_clouds(cfg: Config, source: Path, turn: str | None) -> Clouds:

@@ -8,17 +8,30 @@ import os
 import pickle
 import signal
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from mmengine.device import get_device
+from mmengine.dist import init_dist, is_main_process
+from torch import distributed
 from torch.distributed import run as torchrun
 from torch.distributed.elastic.multiprocessing import SignalException, errors
 
-from .device import check_gpus, on_device
+from .device import (
+    check_gpus,
+    check_run,
+    choose_device,
+    on_device,
+    select_device,
+    state_device,
+)
 from .errors import exit_on_mistake
+
+_PATIENCE = 7 * 86400  # Seconds. One process may be done long before another.
 
 
 def launch(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
@@ -34,6 +47,25 @@ def launch(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
         Path(folder, 'call.pkl').write_bytes(pickled)
         _torchrun(arguments['nproc'], folder)
         return pickle.loads(Path(folder, 'result.pkl').read_bytes())
+
+
+@contextmanager
+def process_group(launcher: str, device: str | None) -> Iterator[str]:
+    """Join the launcher's processes, if any, and yield this one's device.
+
+    They talk over gloo, which suits results that are on the CPU.
+    """
+    if launcher == 'none':
+        yield choose_device(device)
+        return
+    check_run(device or get_device(), distributed=True, amp=False)
+    with on_device(device):
+        chosen = select_device(device, launcher)
+        init_dist(launcher, 'gloo', timeout=_PATIENCE)
+        if is_main_process():
+            state_device(device)
+        yield chosen
+    distributed.destroy_process_group()
 
 
 def _torchrun(num_processes: int, folder: str) -> None:

@@ -7,6 +7,8 @@ from typing import Any
 from mmengine.config import Config
 from mmengine.dataset import Compose, default_collate, pseudo_collate
 
+from mmdicattn.io.rasters import Reading
+
 _SKIPPED = re.compile('Load|Mosaic')
 
 
@@ -37,10 +39,11 @@ def image_pipeline(dataset: Any) -> Compose:
     return Compose([x for x in steps if not _SKIPPED.search(type_name(x))])
 
 
-def image_bits(dataset: Any) -> int | None:
-    """How many bits of a 16-bit file make white, if the pipeline says."""
-    loaders = (x for x in dataset.pipeline if type_name(x) == 'LoadImage')
-    return next((step.get('bits') for step in loaders), None)
+def loader_arguments(dataset: Any) -> dict[str, Any]:
+    """How the pipeline reads files: what it gives to ``Reading``."""
+    names, steps = ('LoadImage', 'LoadCrop'), dataset.pipeline
+    step: Any = next((x for x in steps if type_name(x) in names), {})
+    return {k: v for k, v in step.items() if k in Reading.__annotations__}
 
 
 def takes_clouds(cfg: Config) -> bool:

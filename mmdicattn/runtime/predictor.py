@@ -1,26 +1,55 @@
 """A trained segmenter or classifier, ready to be called on its inputs."""
 
 import math
-from typing import Any
+from typing import Any, Protocol
 
+import cv2
 import numpy as np
 import torch
-import torch.nn.functional as F
 from mmengine.config import Config
 from mmengine.dataset import default_collate, pseudo_collate
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import DATASETS, MODELS, init_default_scope
-from mmengine.structures import PixelData
 
 from mmdicattn.checkpoint.reading import load_weights
+from mmdicattn.engine.tiled_loops import model_bytes
+from mmdicattn.io.rasters import Reading
+from mmdicattn.io.tiles import MEMORY, Shape, Tiling
 
-from .pipelines import dataset_of, image_pipeline, takes_clouds
+from .config import is_segmenter
+from .pipelines import (
+    dataset_of,
+    image_pipeline,
+    loader_arguments,
+    takes_clouds,
+)
+from .scale import fixed_scale
 
 _MAX_LOGITS = 2**28  # 1 GiB
+_MAX_LABELS = 2**24  # They take eight bytes each in torch.
+
+
+class Model(Protocol):
+    """What ``predict`` needs of a checkpoint or of an ONNX file."""
+
+    is_segmenter: bool
+    num_classes: int
+    metainfo: dict[str, Any]
+    reading: Reading
+    steps: list[Any]  # The configs of the test pipeline's steps.
+
+    def tiling(self) -> Tiling | None:
+        """Return None if the model takes each image whole."""
+
+    def labels(self, image: np.ndarray) -> np.ndarray:
+        """Return a segmenter's label for each pixel."""
+
+    def scores(self, image: np.ndarray) -> np.ndarray:
+        """Return a classifier's probability of each class."""
 
 
 class Predictor:
-    """Runs the config's test pipeline and model on one BGR image or cloud."""
+    """Runs the config's test pipeline and model on one image or cloud."""
 
     def __init__(
         self, cfg: Config, checkpoint: str, device: str = 'cpu'
@@ -42,6 +71,12 @@ class Predictor:
             **getattr(kind, 'METAINFO', {}),
             **dataset.get('metainfo', {}),
         }
+        self.is_segmenter, self.scale = is_segmenter(cfg), fixed_scale(cfg)
+        # One output stands for two classes.
+        self.num_classes = max(getattr(self.model, 'num_classes', 0), 2)
+        self.steps = dataset.pipeline
+        self.reading = Reading.of(loader_arguments(dataset))
+        self._memory = (cfg.get('test_cfg') or {}).get('memory', MEMORY)
         self._pipeline = image_pipeline(dataset)
         self._takes_clouds = takes_clouds(cfg)
 
@@ -55,17 +90,39 @@ class Predictor:
         inputs = dict(img=image, img_shape=size, ori_shape=output_size or size)
         return pseudo_collate([self._pipeline(inputs)])
 
+    def tiling(self) -> Tiling | None:
+        if self.scale is None:
+            return None
+        bands = self.reading.channels
+        needed = model_bytes(self.model, bands)
+        test_cfg = self.model.test_cfg
+        return Tiling.plan(test_cfg, self.scale, self._memory, bands, needed)
+
     @torch.no_grad()
-    def __call__(self, image: np.ndarray) -> Any:
-        size = image.shape[:2]
-        # A segmenter enlarges every class's logits to ori_shape. For a big
-        # photo, stop short of that and enlarge the labels instead.
-        logits = getattr(self.model, 'out_channels', 0) * size[0] * size[1]
-        shrink = max(logits / _MAX_LOGITS, 1) ** 0.5
-        output_size = tuple(math.ceil(side / shrink) for side in size)
-        sample = self.model.test_step(self.batch(image, output_size))[0]
-        if output_size != size:
-            labels = sample.pred_sem_seg.data[None].float()
-            labels = F.interpolate(labels, size, mode='nearest-exact')
-            sample.pred_sem_seg = PixelData(data=labels[0].long())
-        return sample
+    def labels(self, image: np.ndarray) -> np.ndarray:
+        is_cheap = self.scale and getattr(self.model, 'skips_full_logits', 0)
+        logits = 1 if is_cheap else self.model.out_channels
+        size = bounded_size(image.shape[:2], logits)
+        sample = self.model.test_step(self.batch(image, size))[0]
+        return enlarge_labels(sample.pred_sem_seg.data[0], image.shape[:2])
+
+    @torch.no_grad()
+    def scores(self, image: np.ndarray) -> np.ndarray:
+        sample = self.model.test_step(self.batch(image))[0]
+        return sample.pred_score.cpu().numpy()
+
+
+def bounded_size(shape: Shape, logits: int) -> Shape:
+    """Shrink a size until its labels, and so many logits each, fit."""
+    limit = min(_MAX_LOGITS / logits, _MAX_LABELS)
+    shrink = max(math.prod(shape) / limit, 1) ** 0.5
+    return math.ceil(shape[0] / shrink), math.ceil(shape[1] / shrink)
+
+
+def enlarge_labels(labels: torch.Tensor, shape: Shape) -> np.ndarray:
+    small = labels.cpu().numpy()
+    small = small.astype(np.uint8 if small.max() < 256 else np.uint16)
+    if small.shape == shape:
+        return small
+    how = cv2.INTER_NEAREST_EXACT
+    return cv2.resize(small, shape[::-1], interpolation=how)

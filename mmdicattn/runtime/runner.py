@@ -1,6 +1,5 @@
 """Preparing a config for the stock Runner, and building the Runner."""
 
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -8,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import mmengine
-import torch
 from mmengine.config import Config
 from mmengine.device import get_device
 from mmengine.dist import get_backend, get_world_size
@@ -20,19 +18,12 @@ from mmdicattn.compat.runner_settings import log_heading, use_pinned_batches
 
 from .config import ConfigLike, config_name, config_stem, load_config
 from .device import (
-    check_device,
-    check_gpus,
     check_run,
     device_name,
     device_type,
     fallback_warning,
     on_device,
-)
-
-_LOCAL_RANKS = dict(
-    mpi='OMPI_COMM_WORLD_LOCAL_RANK',
-    pytorch='LOCAL_RANK',
-    slurm='SLURM_LOCALID',
+    select_device,
 )
 
 
@@ -113,10 +104,8 @@ def require_checkpoint(checkpoint: str | Path) -> str:
 @contextmanager
 def running(cfg: Config, split: str, device: str | None) -> Iterator[Runner]:
     """Yield a Runner on a checked device, to train or to test with."""
-    os.environ.setdefault('LOCAL_RANK', '0')  # mmengine needs it under MPI.
     with on_device(device):
-        check_gpus(1 if cfg.launcher == 'none' else _local_world_size())
-        chosen = _select_device(device or get_device(), cfg.launcher)
+        chosen = select_device(device, cfg.launcher)
         with log_heading(partial(_summary, cfg, split, chosen)):
             if 'runner_type' in cfg:
                 runner = mmengine.RUNNERS.build(cfg)
@@ -130,22 +119,6 @@ def running(cfg: Config, split: str, device: str | None) -> Iterator[Runner]:
         yield runner
     if distributed.is_initialized():
         distributed.destroy_process_group()
-
-
-def _local_world_size() -> int:
-    """Count this node's processes, as far as torchrun or Slurm tells."""
-    rank = os.environ.get('SLURM_LOCALID', os.environ.get('LOCAL_RANK', 0))
-    return int(os.environ.get('LOCAL_WORLD_SIZE', int(rank) + 1))
-
-
-def _select_device(device: str, launcher: str) -> str:
-    """Check only this process's GPU, to create no CUDA context on another."""
-    if device == 'cuda' and launcher != 'none':
-        device = f'cuda:{os.environ.get(_LOCAL_RANKS[launcher], 0)}'
-    check_device(device)
-    if device.startswith('cuda:'):
-        torch.cuda.set_device(device)
-    return device
 
 
 def _summary(cfg: Config, split: str, device: str) -> str:

@@ -1,6 +1,6 @@
 """What mmdicattn adds to mmseg. Importing this imports mmseg."""
 
-from mmdicattn.io.transforms import LoadImage, LoadMask
+from mmdicattn.io.transforms import LoadCrop, LoadImage, LoadMask, Resize
 
 from .camvid import CamVidDataset
 from .crop import RandomCrop
@@ -23,10 +23,12 @@ __all__ = [
     'EncoderDecoder',
     'FCNHead',
     'LightHamHead',
+    'LoadCrop',
     'LoadImage',
     'LoadMask',
     'PyramidHead',
     'RandomCrop',
+    'Resize',
     'SegFolder',
     'SegTTAModel',
     'SegformerHead',

@@ -1,14 +1,17 @@
 """A folder of images, and a folder of their masks."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+from statistics import median_low
 from typing import Any
 
 from mmseg.datasets import BaseSegDataset, LoadAnnotations
 
 from mmdicattn.io.encoding import Encoding
 from mmdicattn.io.folders import find_split
-from mmdicattn.io.problems import raise_problems
+from mmdicattn.io.problems import BadData, raise_problems
+from mmdicattn.io.rasters import stored_shape
 from mmdicattn.registry import DATASETS
 
 
@@ -59,6 +62,17 @@ class SegFolder(BaseSegDataset):
         self._metainfo['mask_encoding'] = self._encoding.settings()
         if not lazy_init:
             self.full_init()
+            self._record_image_size()
+
+    def _record_image_size(self) -> None:
+        """By this, ``predict`` tells that an image is unusually large."""
+        sizes = []
+        for index in range(0, len(self), max(len(self) // 9, 1)):
+            with suppress(BadData):  # It is reported when it is read.
+                path = Path(self.get_data_info(index)['img_path'])
+                sizes.append(sorted(stored_shape(path)))
+        if sizes:
+            self._metainfo['image_size'] = median_low(sizes)
 
     def load_data_list(self) -> list[dict[str, Any]]:
         images = Path(self.data_prefix['img_path'])

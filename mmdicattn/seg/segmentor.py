@@ -45,7 +45,9 @@ class EncoderDecoder(segmentors.EncoderDecoder):
     flips and resizes the sum. Here those steps act on one small matrix for
     each axis, and the two matrices are then applied to the coarse logits.
     With ``labels_only=True`` in ``test_cfg``, predictions have no
-    ``seg_logits``, which are then never held at full size.
+    ``seg_logits``, which are then never held at full size. With
+    ``box=(height, width)`` there, a pyramid's Dic-Attn layers attend within
+    that many pixels around each token, and so take large images in one pass.
 
     Args:
         channels_last: Keep the weights and the images in that memory format,
@@ -69,6 +71,17 @@ class EncoderDecoder(segmentors.EncoderDecoder):
             self.to(memory_format=torch.channels_last)
         if fused_attention:
             use_fused_attention(self)
+        if box := (self.test_cfg or {}).get('box'):
+            if not hasattr(self.backbone, 'set_box'):
+                raise ValueError(
+                    'test_cfg.box is for DicAttnPyramid. For this backbone, '
+                    "use mode='slide'."
+                )
+            self.backbone.set_box(box)
+
+    @property
+    def skips_full_logits(self) -> bool:
+        return self.test_cfg.get('labels_only') and self._is_separable()
 
     def extract_feat(self, inputs: Tensor) -> list[Tensor]:
         if self.channels_last:

@@ -182,8 +182,8 @@ def _predict(
     with ExitStack() as hooks:
         if isinstance(layer, DicAttn):
             hooks.enter_context(layer.register_forward_pre_hook(keep_maps))
-        sample = predictor(image)
-    return sample.pred_sem_seg.data[0].cpu().numpy(), maps[:1]
+        labels = predictor.labels(image)
+    return labels, maps[:1]
 
 
 def _closest_atom(maps: np.ndarray, region: np.ndarray) -> int:

@@ -25,6 +25,7 @@ from mmdicattn.runtime.data_folders import require_data_folders
 from mmdicattn.runtime.launch import launch
 from mmdicattn.runtime.pipelines import refuse_clouds
 from mmdicattn.runtime.runner import require_checkpoint, runner_config, running
+from mmdicattn.runtime.scale import fixed_scale, set_scale
 
 __all__ = ['test']
 
@@ -40,6 +41,8 @@ def test(
     *,
     out: str | Path | None = None,
     out_item: str | None = None,
+    scale: float | None = None,
+    memory: int | None = None,
     tta: bool = False,
     show: bool = False,
     show_dir: str | Path | None = None,
@@ -54,6 +57,9 @@ def test(
         checkpoint: The weights, which must match the config.
         out: A folder for a segmenter's label maps, or else a file.
         out_item: What ``out`` gets: 'metrics' or, by default, 'pred'.
+        scale: Resize a segmenter's images by this factor, and score them in
+            tiles. Defaults to what the config does.
+        memory: The MiB that a tile may take. Defaults to 512.
         tta: Whether to average over test-time augmentations.
         show: Whether to show the predictions in a window.
         show_dir: A folder to draw the predictions into.
@@ -72,6 +78,15 @@ def test(
             file=sys.stderr,
         )
     cfg = scoring_config(config, checkpoint, 'test', **options)
+    set_scale(cfg, scale, memory)
+    if scale is not None and tta:
+        raise ValueError('--tta has scales of its own, so drop --scale.')
+    writes_images = show or show_dir or (out and out_item != 'metrics')
+    if writes_images and fixed_scale(cfg):
+        raise ValueError(
+            'This config is scored tile by tile. For its label maps and '
+            'pictures, use `mmdicattn predict`, which gives the same labels.'
+        )
     if out_item and not out:
         raise ValueError('--out-item needs --out, the file to write.')
     if show or show_dir:

@@ -50,12 +50,12 @@ def test_label_maps_are_those_of_mmsegs_own_inference(predict):
     labels = Image.open(out / 'labels/0.png')
     assert np.array_equal(labels, expected)
     assert len(np.unique(labels)) >= 3
-    assert Image.open(out / 'overlays/0.png').size == labels.size
+    assert Image.open(out / 'overlays/0.png').height > labels.height  # Legend
     assert (out / 'classes.txt').read_text().startswith('wall\nbuilding\n')
 
 
 def test_a_big_image_is_scored_smaller_and_labelled_at_full_size(
-    predict, monkeypatch
+    predict, monkeypatch, tmp_path
 ):
     image = 'data/ade/ADEChallengeData2016/images/validation/0.jpg'
     full = np.array(Image.open(predict('seg', image) / 'labels/0.png'))
@@ -64,7 +64,8 @@ def test_a_big_image_is_scored_smaller_and_labelled_at_full_size(
     with mock.patch.object(
         Predictor, 'batch', autospec=True, side_effect=Predictor.batch
     ) as batch:
-        coarse = np.array(Image.open(predict('seg', image) / 'labels/0.png'))
+        out = predict('seg', image, tmp_path / 'coarse')
+    coarse = np.array(Image.open(out / 'labels/0.png'))
     thirds = np.array(full.shape) / 3
     assert np.allclose(batch.call_args.args[2], thirds, atol=1)
     assert (coarse == full).mean() > 0.9

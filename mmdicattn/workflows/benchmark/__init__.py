@@ -26,6 +26,7 @@ from mmdicattn.validation import check_counts
 from mmdicattn.workflows.export import require_onnx
 
 from . import baselines, layers, models, report
+from .files import check_files, files_table, measure_files
 from .measure import DTYPES, ONNX, Record, Settings
 
 __all__ = ['benchmark']
@@ -43,6 +44,7 @@ def benchmark(
     size: Sequence[int | Sequence[int]] | None = None,
     points: Sequence[int] | None = None,
     rivals: Sequence[ConfigLike] | None = None,
+    files: Sequence[str] | None = None,
     onnx: bool = False,
     device: str | None = None,
     dtype: str | None = None,
@@ -72,6 +74,8 @@ def benchmark(
         points: The same for point clouds.
         rivals: Configs to time beside ``config``, in place of its baselines.
             Speed-ups are over the first.
+        files: In place of the model, time ``predict`` at scale 1 on generated
+            files, such as ``['6144.tif', '16384.png']``.
         onnx: Also time each network in ONNX Runtime, on a CPU in float32.
             Defaults to False.
         device: Defaults to a GPU if there is one.
@@ -118,6 +122,7 @@ def benchmark(
             size=size,
             points=points,
             rivals=rivals,
+            files=files,
             onnx=onnx or None,
             cfg_options=cfg_options,
         )
@@ -125,6 +130,22 @@ def benchmark(
         counts = sorted(set(_TOKENS if tokens is None else tokens))
         folder = _new_folder(work_dir)
         _benchmark_layers(names, shape or TABLE_1, counts, settings, folder)
+    elif files:
+        others: dict[str, Any] = dict(
+            size=size, points=points, rivals=rivals, dtype=dtype
+        )
+        flags = dict(onnx=onnx, compile=compile, cuda_graphs=cuda_graphs)
+        others |= {name: True for name in flags if flags[name]}
+        others |= dict(shape=shape, tokens=tokens, mixers=mixers)
+        _refuse('does not go with --files', **others)
+        check_files(cfg := load_config(config, cfg_options), files)
+        settings.dtype, settings.repeats = 'fp32', 1
+        folder, records = _new_folder(work_dir), []
+        print(f'{config_name(config)}: {report.describe(settings)}\n')
+        for record in measure_files(cfg, files, settings.device, folder):
+            records.append(record)
+            report.save(folder, settings, records, config=config_name(config))
+        print(files_table(records))
     else:
         reason = 'is for layers, not a CONFIG'
         _refuse(reason, shape=shape, tokens=tokens, mixers=mixers)

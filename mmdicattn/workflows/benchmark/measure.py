@@ -48,7 +48,7 @@ class Record:
     """The measurements of one row, in one mode and at one input shape."""
 
     name: str
-    part: str  # 'layer', 'floor', 'backbone', 'network' or 'model'
+    part: str  # 'layer', 'floor', 'backbone', 'network', 'model' or 'file'
     shape: tuple[int, ...]
     mode: str  # 'inference', 'training' or 'onnx'
     parameters: int | None = None

@@ -19,8 +19,8 @@ from mmdicattn.io.dataset_checker import (
     topk_problems,
 )
 from mmdicattn.io.folders import walk
+from mmdicattn.io.lettering import printable
 from mmdicattn.io.problems import MAX_LISTED, abbreviate, catch_bad_data
-from mmdicattn.io.sheets import printable
 from mmdicattn.runtime.config import load_config
 from mmdicattn.runtime.data_folders import datasets_in, require_data_folders
 

@@ -17,12 +17,12 @@ from mmengine.dataset import pseudo_collate
 from PIL import Image
 from torch import Tensor
 
-from mmdicattn.io.images import try_load_image
 from mmdicattn.io.problems import abbreviate
+from mmdicattn.io.rasters import Reading, try_load_image
 from mmdicattn.runtime.pipelines import (
     dataset_of,
-    image_bits,
     image_pipeline,
+    loader_arguments,
     outputs_rgb,
 )
 
@@ -53,7 +53,8 @@ def draw_crops(
     """Hold out an eighth of the images, and crop both parts."""
     dataset = dataset_of(cfg, 'train')
     pipeline, size = image_pipeline(dataset), cfg.model.backbone.img_size
-    read: Any = partial(try_load_image, bits=image_bits(dataset))
+    reading = Reading.of(loader_arguments(dataset))
+    read: Any = partial(try_load_image, reading=reading)
 
     def crop(image: np.ndarray) -> Tensor:
         if outputs_rgb(dataset):

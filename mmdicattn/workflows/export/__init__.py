@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from os.path import expanduser
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -13,9 +12,10 @@ from mmdicattn.io.atomic import atomic_outputs
 from mmdicattn.runtime.config import ConfigLike, is_detector, load_config
 from mmdicattn.runtime.pipelines import refuse_clouds
 from mmdicattn.runtime.predictor import Predictor
+from mmdicattn.runtime.scale import set_scale
 from mmdicattn.validation import check_counts
 
-from .graph import classes_and_palette
+from .graph import dataset_facts
 
 __all__ = ['export']
 
@@ -28,10 +28,12 @@ def export(
     out: str | Path = 'model.onnx',
     *,
     size: int | Sequence[int] | None = None,
+    scale: float | None = None,
 ) -> Path:
     """Write a trained segmenter or classifier as ONNX, or as slim weights.
 
-    The ONNX graph maps ``rgb``, uint8 images of shape (B, H, W, 3), to
+    The ONNX graph maps ``rgb``, uint8 images of shape (B, H, W, 3), or for a
+    model with its own bands the float32 ``bands``, to
     ``logits``: (B, classes, H, W) from a segmenter and (B, classes) from a
     classifier. It normalises the images itself, and holds the solve of each
     ``DicAttn`` as constants. It makes one pass over its input, so the test
@@ -52,6 +54,8 @@ def export(
         size: Fix the graph to this size, or (height, width), as a model such
             as Swin needs. The batch stays free if the model allows it, and is
             1 if not. Defaults to None, any size.
+        scale: Prepare a segmenter for tiles, as ``predict``'s ``scale`` does.
+            Defaults to what the config does.
 
     Returns:
         The path of the file.
@@ -67,11 +71,12 @@ def export(
         PosixPath('model.onnx')
     """
     out, checkpoint = Path(out).expanduser(), expanduser(checkpoint)
-    _check_output(out, Path(checkpoint), size)
+    _check_output(out, Path(checkpoint), size or scale)
     fixed = None if size is None else _height_and_width(size)
     cfg = load_config(config)
     if is_detector(cfg):
         raise ValueError('export serves segmenters and classifiers only.')
+    set_scale(cfg, scale, None)
     if out.suffix == '.onnx':
         refuse_clouds(cfg, 'Export to ONNX')
     with atomic_outputs(out.parent) as scratch:
@@ -100,7 +105,9 @@ def _check_output(out: Path, checkpoint: Path, size: object) -> None:
     if out.suffix == '.onnx':
         require_onnx()
     elif size is not None:
-        raise ValueError('--size is for ONNX: weights serve any size.')
+        raise ValueError(
+            '--size is for ONNX, and so is --scale: weights serve any size.'
+        )
 
 
 def require_onnx() -> None:
@@ -137,8 +144,5 @@ def _write_slim(predictor: Predictor, path: Path) -> None:
     # The model holds the weights that `test` scores. EMAHook saves the
     # average as `state_dict`; its `ema_state_dict` is only for resuming.
     weights = predictor.model.state_dict()
-    dataset_meta: dict[str, Any] = classes_and_palette(predictor)
-    if encoding := predictor.metainfo.get('mask_encoding'):
-        dataset_meta.update(mask_encoding=encoding)
-    meta = dict(stamp(predictor.model), dataset_meta=dataset_meta)
+    meta = dict(stamp(predictor.model), dataset_meta=dataset_facts(predictor))
     torch.save(dict(state_dict=weights, meta=meta), path)

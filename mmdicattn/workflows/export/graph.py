@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mmdicattn.compat.colours import swaps_channels
+from mmdicattn.engine.tiled_loops import model_bytes
 from mmdicattn.models.stems import pad_to_multiple
 from mmdicattn.runtime.pipelines import outputs_rgb, type_name
 from mmdicattn.runtime.predictor import Predictor
@@ -26,12 +27,12 @@ class Graph(nn.Module):
         super().__init__()
         self.model = predictor.model
         swaps = swaps_channels(self.model.data_preprocessor)
-        self.reads_bgr = outputs_rgb(predictor.dataset) == swaps
+        self.reverses = is_bgr(predictor) != swaps
 
-    def forward(self, rgb: Tensor) -> Tensor:
+    def forward(self, pixels: Tensor) -> Tensor:
         preprocessor = self.model.data_preprocessor
-        x = rgb.float().permute(0, 3, 1, 2)
-        if self.reads_bgr:
+        x = pixels.float().permute(0, 3, 1, 2)
+        if self.reverses:
             x = x.flip(1)
         if hasattr(preprocessor, 'mean'):
             x = (x - preprocessor.mean) / preprocessor.std
@@ -61,6 +62,11 @@ class Graph(nn.Module):
         return F.pad(logits, (0, W - x.shape[3], 0, H - x.shape[2]))
 
 
+def is_bgr(predictor: Predictor) -> bool:
+    """Whether the pipeline's channels are the reverse of the graph's."""
+    return not (predictor.reading.dtype or outputs_rgb(predictor.dataset))
+
+
 def has_decode_head(model: nn.Module) -> bool:
     return hasattr(model, 'decode_head')
 
@@ -70,11 +76,12 @@ def _padding_config(segmentor: Any) -> dict[str, Any]:
     return getattr(segmentor.data_preprocessor, 'test_cfg', None) or {}
 
 
-def classes_and_palette(predictor: Predictor) -> dict[str, list[Any]]:
-    """Return the class names and the palette, where known, as plain lists."""
+def dataset_facts(predictor: Predictor) -> dict[str, Any]:
+    """Return what ``predict`` needs to know of the data, in plain types."""
+    keys = 'classes', 'palette', 'image_size', 'mask_encoding'
     return {
         key: np.asarray(predictor.metainfo[key]).tolist()
-        for key in ('classes', 'palette')
+        for key in keys
         if predictor.metainfo.get(key) is not None
     }
 
@@ -86,15 +93,20 @@ def collect_metadata(predictor: Predictor) -> Metadata:
             'Only segmenters and classifiers can be written as ONNX, and '
             f'this model is a {type(model).__name__}.'
         )
-    if (channels := getattr(model.backbone, 'in_channels', 3)) != 3:
+    reading = predictor.reading
+    channels = getattr(model.backbone, 'in_channels', reading.channels)
+    if channels != reading.channels:
         raise ValueError(
-            f'The graph takes RGB images, but in_channels is {channels}.'
+            f'The pipeline reads {reading.channels} bands, but in_channels is '
+            f'{channels}. Give mmdicattn.LoadImage a dtype and a fill.'
         )
     metadata: Metadata = dict(
         task='segmentation' if has_decode_head(model) else 'classification',
-        **classes_and_palette(predictor),
+        **dataset_facts(predictor),
         preprocess=_remaining_steps(predictor),
     )
+    if settings := {k: v for k, v in vars(reading).items() if v}:
+        metadata.update(reading=settings)
     if has_decode_head(model):
         is_sliding = model.test_cfg.get('mode') == 'slide'
         padding = _padding_config(model)
@@ -104,6 +116,12 @@ def collect_metadata(predictor: Predictor) -> Metadata:
             size_divisor=padding.get('size_divisor') or 1,
             align_corners=model.align_corners,
         )
+        if predictor.scale:
+            metadata.update(scale=predictor.scale)
+        if box := model.test_cfg.get('box'):
+            metadata.update(box=list(box))
+        if box or is_sliding:
+            metadata.update(model_bytes=model_bytes(model, reading.channels))
         if model.out_channels == 1:
             metadata.update(threshold=model.decode_head.threshold)
         _check_windows(metadata, padding.get('size'))
@@ -115,7 +133,7 @@ def _remaining_steps(predictor: Predictor) -> list[dict[str, Any]]:
     if any(step['type'] == 'Normalize' for step in steps):
         raise ValueError(
             'The test pipeline has a Normalize step, but the graph takes '
-            'uint8 pixels. Move its mean and std to model.data_preprocessor.'
+            'plain pixels. Move its mean and std to model.data_preprocessor.'
         )
     return [step for step in steps if not step['type'].startswith(_SKIPPED)]
 
@@ -143,7 +161,9 @@ def usage_notes(metadata: Metadata) -> list[str]:
         notes.append(
             'The config slides {}x{} windows at a stride of {}x{}, but the '
             'graph makes one pass over its input. For the same prediction, '
-            'run it on each window and average the logits, as docs/export.md '
-            'shows.'.format(*metadata['window'], *metadata['stride'])
+            'use `mmdicattn predict`, or run it on each window and average '
+            'the logits, as docs/export.md shows.'.format(
+                *metadata['window'], *metadata['stride']
+            )
         )
     return notes

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 import torch
 import torch.nn.functional as F
 from onnxscript import ir
@@ -18,7 +17,7 @@ from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
 from mmdicattn.layers.dic_attn import freeze_solves
-from mmdicattn.runtime.pipelines import outputs_rgb
+from mmdicattn.runtime.onnx_predictor import onnx_session
 from mmdicattn.runtime.predictor import Predictor
 
 from .graph import (
@@ -27,6 +26,7 @@ from .graph import (
     Size,
     collect_metadata,
     has_decode_head,
+    is_bgr,
     usage_notes,
 )
 
@@ -53,25 +53,31 @@ def write_onnx(
         'PyTorch cannot run the model at a size to check', advice
     ):
         # This precedes freeze_solves, so that its constants are checked too.
-        inputs = [_random_images(*x) for x in _input_shapes(size, bool(fixed))]
-        cases = [(rgb, _reference_logits(predictor, rgb)) for rgb in inputs]
+        shapes = _input_shapes(size, bool(fixed))
+        inputs = [_random_images(predictor, *shape) for shape in shapes]
+        cases = [(x, _reference_logits(predictor, x)) for x in inputs]
     freeze_solves(predictor.model)
     print('Tracing the model...', flush=True)
     with _brief_errors('The model cannot be exported', advice), _quiet():
-        traced = _trace(Graph(predictor).eval(), size, bool(fixed))
+        traced = _trace(Graph(predictor).eval(), inputs[0], bool(fixed))
         program = _convert(traced)
     batch = 'batch' if traced.range_constraints else 1
     sides = fixed or ('height', 'width')
     classes = cases[0][1].shape[1]
     per_pixel = sides if metadata['task'] == 'segmentation' else ()
-    shapes = (batch, *sides, 3), (batch, classes, *per_pixel)
-    _set_metadata(program.model, metadata, shapes)
+    bands = predictor.reading.channels
+    ends = (batch, *sides, bands), (batch, classes, *per_pixel)
+    name, dtype = (
+        ('bands', 'float32') if predictor.reading.dtype else ('rgb', 'uint8')
+    )
+    program.model.graph.inputs[0].name = name
+    _set_metadata(program.model, metadata, ends)
     program.save(path)
     with _brief_errors('The graph fails its check', advice):
         _check_graph(path, cases[:1] if batch == 1 else cases)
-    takes, gives = (', '.join(map(str, shape)) for shape in shapes)
+    takes, gives = (', '.join(map(str, shape)) for shape in ends)
     return [
-        f'Input: rgb, uint8 ({takes}), not normalised.',
+        f'Input: {name}, {dtype} ({takes}), not normalised.',
         f'Output: logits, float32 ({gives}).',
         *usage_notes(metadata),
     ]
@@ -82,7 +88,7 @@ def onnx_step(module: nn.Module, x: Tensor) -> Callable[[], object]:
     freeze_solves(module)
     with _quiet():
         program = _convert(torch.export.export(module, (x,), strict=False))
-    session = _session(program.model_proto.SerializeToString())
+    session = onnx_session(program.model_proto.SerializeToString())
     feed = {session.get_inputs()[0].name: x.numpy()}
     return partial(session.run, None, feed)
 
@@ -98,28 +104,17 @@ def _convert(traced: ExportedProgram) -> Any:
     )
 
 
-def _session(model: Path | bytes) -> Any:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    options.log_severity_level = 4  # Its errors arrive as exceptions too.
-    # Idle threads would otherwise spin, and slow down whatever runs next.
-    options.add_session_config_entry('session.force_spinning_stop', '1')
-    return onnxruntime.InferenceSession(
-        model, options, ['CPUExecutionProvider']
-    )
-
-
 @torch.no_grad()
-def _trace(graph: Graph, size: Size, fixed: bool) -> ExportedProgram:
+def _trace(graph: Graph, like: Tensor, fixed: bool) -> ExportedProgram:
     def trace(B: int, H: int, W: int, dims: dict[int, Any]) -> ExportedProgram:
-        example = (torch.zeros(B, H, W, 3, dtype=torch.uint8),)
+        example = (like.new_zeros(B, H, W, like.shape[3]),)
         return torch.export.export(
             graph, example, dynamic_shapes=(dims,), strict=False
         )
 
     # A dynamic batch is tried first: with dynamic sides, Swin takes minutes
     # to fail.
-    H, W = size
+    H, W = like.shape[1:3]
     traced = trace(2, H, W, {0: Dim.AUTO})
     if fixed:
         return traced if traced.range_constraints else trace(1, H, W, {})
@@ -196,13 +191,21 @@ def _input_shapes(size: Size, fixed: bool) -> list[tuple[int, int, int]]:
     ]
 
 
-def _random_images(B: int, H: int, W: int) -> Tensor:
+def _random_images(predictor: Predictor, B: int, H: int, W: int) -> Tensor:
     """Return smooth blobs with noise. Pure noise makes all tokens alike."""
     generator = torch.Generator().manual_seed(H * W + B)
-    coarse = torch.rand(B, 3, 6, 6, generator=generator)
+    C, preprocessor = (
+        predictor.reading.channels,
+        predictor.model.data_preprocessor,
+    )
+    coarse = torch.rand(B, C, 6, 6, generator=generator)
     blobs = F.interpolate(coarse, (H, W), mode='bilinear')
-    pixels = 224 * blobs + 32 * torch.rand(B, 3, H, W, generator=generator)
-    return pixels.permute(0, 2, 3, 1).to(torch.uint8).contiguous()
+    pixels = 224 * blobs + 32 * torch.rand(B, C, H, W, generator=generator)
+    if not predictor.reading.dtype:
+        pixels = pixels.to(torch.uint8)
+    elif hasattr(preprocessor, 'mean'):
+        pixels = preprocessor.mean + preprocessor.std * (pixels / 64 - 2)
+    return pixels.permute(0, 2, 3, 1).contiguous()
 
 
 @torch.no_grad()
@@ -210,7 +213,7 @@ def _reference_logits(predictor: Predictor, rgb: Tensor) -> Tensor:
     """Run the model's own preprocessor and inference, and not ``Graph``."""
     model, size = predictor.model, tuple(rgb.shape[1:3])
     images = rgb.permute(0, 3, 1, 2)
-    inputs = list(images if outputs_rgb(predictor.dataset) else images.flip(1))
+    inputs = list(images.flip(1) if is_bgr(predictor) else images)
     if not has_decode_head(model):
         batch = model.data_preprocessor(dict(inputs=inputs))
         return model(batch['inputs'], mode='tensor')
@@ -227,12 +230,13 @@ def _reference_logits(predictor: Predictor, rgb: Tensor) -> Tensor:
 
 def _check_graph(path: Path, cases: list[tuple[Tensor, Tensor]]) -> None:
     """Print each case's error, and raise at the first that is too large."""
-    session = _session(path)
+    session = onnx_session(path)
+    (entry,) = session.get_inputs()
     print(f'{"Input":>12}  Largest logit  Largest error  Allowed')
     for rgb, expected in cases:
         name = 'x'.join(map(str, rgb.shape[:3]))
         try:
-            logits = session.run(None, {'rgb': rgb.numpy()})[0]
+            logits = session.run(None, {entry.name: rgb.numpy()})[0]
         except Exception as error:  # onnxruntime's have no other base class.
             raise _Mismatch(f'onnxruntime fails on a {name} input') from error
         if logits.shape != expected.shape:

@@ -47,7 +47,7 @@ def write_outputs(
         headings=METRIC_TITLES,
         checkpoints=checkpoints,
         names=inputs.names,
-        unreadable=inputs.unreadable,
+        unreadable=[*inputs.unreadable],
     )
     # A file name may hold bytes that are not UTF-8.
     (folder / 'index.html').write_text(page, 'utf-8', errors='replace')

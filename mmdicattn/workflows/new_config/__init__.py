@@ -1,16 +1,22 @@
 """``mmdicattn new-config``: from a user's folders to a config that trains."""
 
+import math
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from mmdicattn.io.atomic import atomic_outputs
 from mmdicattn.io.encoding import EXIF_MODES
 from mmdicattn.io.folders import class_of
-from mmdicattn.io.images import check_bits
+from mmdicattn.io.images import MAX_PIXELS, check_bits
+from mmdicattn.io.lettering import printable
 from mmdicattn.io.masks import format_value
-from mmdicattn.io.sheets import printable
+from mmdicattn.io.rasters import MAX_VALUES, Reading, check_bands
+from mmdicattn.io.tiles import Shape, check_scale
+from mmdicattn.io.transforms import OPENCV_BANDS
 from mmdicattn.models.pyramid import ARCHS
 from mmdicattn.validation import check_counts
 
@@ -21,6 +27,7 @@ from .backbone import (
     plan_model,
     read_pretrained,
 )
+from .bands import BandSurvey
 from .class_list import read_class_list
 from .config_text import DataPlan, config_text
 from .mask_classes import READ_MODES, infer_classes
@@ -28,6 +35,8 @@ from .splits import find_splits, folder_classes, group_images, hold_out
 from .survey import Survey
 
 __all__ = ['new_config']
+
+_MAX_SHRINK = 2  # Past this, the summary suggests --scale.
 
 
 def new_config(
@@ -40,6 +49,7 @@ def new_config(
     read: str | None = None,
     exif: str | None = None,
     image_bits: int | None = None,
+    bands: Sequence[int] | None = None,
     val: Sequence[str | Path] | None = None,
     lists: Sequence[str | Path] | None = None,
     group_by: str | None = None,
@@ -47,6 +57,7 @@ def new_config(
     backbone: str = 'vit',
     model: str = 't',
     crop: int | None = None,
+    scale: float | None = None,
 ) -> Path:
     """Read every image and mask once, and write a config that trains on them.
 
@@ -60,6 +71,7 @@ def new_config(
         read: 'values' or 'colours': what counts in a mask that has both.
         exif: Whether masks match a rotated photo as 'shown' or as 'stored'.
         image_bits: How many bits of a 16-bit image make white.
+        bands: Those to train on, counted from 1. Defaults to all but alpha.
         val: The folder of validation images, and that of their masks.
         lists: Two text files, of the training and the validation images.
         group_by: Hold out whole groups: 'folder', or a regular expression
@@ -68,6 +80,9 @@ def new_config(
         backbone: The one to train from scratch: 'vit' (default) or 'pyramid'.
         model: Its size: 'xs', 't' (default), 's' or, for the ViT, 'b'.
         crop: The side to train on. Defaults to one that suits the images.
+        scale: Train a segmenter on crops of the images resized by this
+            factor, and predict in tiles. Defaults to resizing each image to
+            about a crop.
 
     Returns:
         The config's absolute path.
@@ -84,6 +99,10 @@ def new_config(
             f'{path} exists, and would be overwritten. Choose another --out, '
             'or remove it.'
         )
+    if scale is not None:
+        check_scale(scale)
+        if not masks:
+            raise ValueError('--scale is for segmenters. Give the masks too.')
     mask_options = dict(classes=classes, ignore=ignore, read=read, exif=exif)
     for flag, value in mask_options.items():
         if value and not masks:
@@ -94,6 +113,7 @@ def new_config(
     _check_choice('read', read, [None, *READ_MODES])
     _check_choice('exif', exif, [None, *EXIF_MODES])
     check_bits('image_bits', image_bits)
+    check_bands(bands)
     _check_choice('backbone', backbone, list(BACKBONES))
     _check_choice(
         'model', model, list(ARCHS if backbone == 'pyramid' else MODEL_SIZES)
@@ -130,8 +150,12 @@ def new_config(
     groups = group_images(train.names, group_by)
     names = [] if masks else folder_classes(splits)
 
-    survey = Survey(splits, exif)
-    bits = survey.image_bits(image_bits)
+    band_survey = BandSurvey(bands and list(bands))
+    survey = Survey(splits, exif, band_survey)
+    needs_picture = bool(pretrained and not pretrained.reading.dtype)
+    reading, std = band_survey.plan(image_bits, needs_picture)
+    if scale is None:
+        _check_fits_whole(survey, reading)
     if masks:
         words = [str(value) for value in ignore or []]
         names, encoding = infer_classes(survey, listed, words, read, exif)
@@ -146,11 +170,15 @@ def new_config(
                 path, text = listings[split], '\n'.join([*files, ''])
                 (scratch / path.name).write_bytes(os.fsencode(text))
                 splits[split] = train._replace(names=files, listing=path)
-        data = DataPlan(splits, tags, names, encoding, bits)
         size = survey.median_size()
-        plan = plan_model(pretrained, backbone, model, size, crop, bool(masks))
+        area = float(np.prod(survey.sizes, 1).mean())
+        data = DataPlan(splits, tags, names, encoding, reading, scale, area)
+        seen = size if scale is None else _scaled(size, scale)
+        plan = plan_model(
+            pretrained, backbone, model, seen, crop, bool(masks), reading, std
+        )
         (scratch / target.name).write_text(config_text(data, plan), 'utf-8')
-    print(printable('\n'.join(_summary(data, plan, out))))
+    print(printable('\n'.join(_summary(data, plan, size[0], out))))
     return target
 
 
@@ -163,7 +191,53 @@ def _check_choice(name: str, value: object, choices: list[object]) -> None:
         raise ValueError(f'{name} must be one of {choices}, got {value!r}.')
 
 
-def _summary(data: DataPlan, plan: ModelPlan, out: str | Path) -> list[str]:
+def _scaled(size: Shape, scale: float) -> Shape:
+    return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
+
+
+def _check_fits_whole(survey: Survey, reading: Reading) -> None:
+    H, W = max(survey.sizes, key=math.prod)
+    if H * W * reading.channels > MAX_VALUES or H * W > MAX_PIXELS:
+        raise ValueError(
+            f'An image of {W}x{H} is too large to be held whole. Pass '
+            '--scale, such as --scale 1, to train on crops of it.'
+        )
+    if reading.channels > OPENCV_BANDS:
+        raise ValueError(
+            f"OpenMMLab's transforms take {OPENCV_BANDS} bands at most, and "
+            f'there are {reading.channels}. Pick some with --bands, or for a '
+            'segmenter pass --scale, which takes any number.'
+        )
+
+
+def _view(data: DataPlan, plan: ModelPlan, short_side: int) -> Iterator[str]:
+    """Say what the model sees of an image."""
+    if (reading := data.reading).dtype:
+        yield (
+            f'Bands: {reading.channels}, of {reading.dtype}, each normalised '
+            'by its mean and deviation in the training images.'
+        )
+    if data.scale:
+        yield (
+            f'The model trains on crops of {plan.crop} at scale '
+            f'{data.scale:g}, and predicts in tiles.'
+        )
+        return
+    yield (
+        f'The model sees them at a short side of {plan.side}, in crops of '
+        f'{plan.crop}.'
+    )
+    if data.encoding and short_side > _MAX_SHRINK * plan.side:
+        yield (
+            f'That shrinks them {short_side / plan.side:.1f} times, which '
+            'loses small things. To keep those, write the config again with '
+            '--scale 1, or with --scale 0.5 for half the resolution.'
+        )
+
+
+def _summary(
+    data: DataPlan, plan: ModelPlan, short_side: int, out: str | Path
+) -> list[str]:
     sizes = (f'{len(x.names):,} {split}' for split, x in data.splits.items())
     names = list(map(repr, data.classes))
     if encoding := data.encoding:
@@ -178,8 +252,8 @@ def _summary(data: DataPlan, plan: ModelPlan, out: str | Path) -> list[str]:
     return [
         f'Images: {", ".join(sizes)}. Classes: {len(data.classes)}.',
         *(f'  {line}' for line in names),
-        f'The model sees them at a short side of {plan.side}, in crops of '
-        f'{plan.crop}. Next:',
+        *_view(data, plan, short_side),
+        'Next:',
         f'  mmdicattn check-data {config}',
         f'  mmdicattn train {config}',
     ]

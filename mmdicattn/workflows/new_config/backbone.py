@@ -13,9 +13,15 @@ from mmengine.registry import MODELS, DefaultScope
 
 from mmdicattn.checkpoint.config import config_from_checkpoint
 from mmdicattn.checkpoint.reading import read_checkpoint
+from mmdicattn.io.rasters import Reading
 from mmdicattn.models.pyramid import ARCHS
 from mmdicattn.runtime.config import is_segmenter
-from mmdicattn.runtime.pipelines import dataset_of, outputs_rgb, takes_clouds
+from mmdicattn.runtime.pipelines import (
+    dataset_of,
+    loader_arguments,
+    outputs_rgb,
+    takes_clouds,
+)
 from mmdicattn.workflows.convert.outputs import WEIGHTS
 
 _VIT, _PYRAMID = 'mmdicattn.DicAttnViT', 'mmdicattn.DicAttnPyramid'
@@ -49,6 +55,11 @@ class Pretrained(NamedTuple):
     path: Path
     cfg: Config  # The config that the checkpoint recorded.
 
+    @property
+    def reading(self) -> Reading:
+        dataset = dataset_of(self.cfg, 'train', 'test')
+        return Reading.of(loader_arguments(dataset))
+
 
 def read_pretrained(path: Path) -> Pretrained:
     cfg = config_from_checkpoint(str(path))
@@ -64,8 +75,42 @@ def plan_model(
     size: tuple[int, int],
     crop: int | None,
     segments: bool,
+    reading: Reading,
+    std: Sequence[float] | None,
 ) -> ModelPlan:
     """``size`` is the images' median short side and long side."""
+    if pretrained is not None:
+        _check_same_bands(pretrained, reading)
+    plan = _plan_backbone(pretrained, kind, model, size, crop, segments)
+    if not reading.dtype:
+        return plan
+    order = {'bgr_to_rgb' if segments else 'to_rgb': False}
+    return plan._replace(
+        backbone=dict(plan.backbone, in_channels=reading.channels),
+        preprocessing=dict(mean=reading.fill, std=std, **order),
+    )
+
+
+def _check_same_bands(pretrained: Pretrained, reading: Reading) -> None:
+    before, now = (
+        f'{x.channels} bands' if x.dtype else 'pictures'
+        for x in (pretrained.reading, reading)
+    )
+    if before != now:
+        raise ValueError(
+            f'{pretrained.path} was trained on {before}, and these images are '
+            f'read as {now}. Pick the same with --bands, or drop --from.'
+        )
+
+
+def _plan_backbone(
+    pretrained: Pretrained | None,
+    kind: str,
+    model: str,
+    size: tuple[int, int],
+    crop: int | None,
+    segments: bool,
+) -> ModelPlan:
     width, depth, patch, *limits = MODEL_SIZES[model]
     wanted = crop or min(size[0], limits[0 if segments else 1])
     stem_stride = 4 if wanted >= 128 else 2 if wanted >= 64 else 1
@@ -161,7 +206,10 @@ def _output_shapes(
         if f'backbone.{key}' not in saved:
             raise ValueError(f'{path} lacks backbone.{key}.')
     model.eval()
-    return [x.shape for x in model(torch.zeros(1, 3, crop, crop))]
+    image = torch.zeros(
+        1, Pretrained(path, source).reading.channels, crop, crop
+    )
+    return [x.shape for x in model(image)]
 
 
 def _preprocessing(source: Config, segments: bool) -> dict[str, Any]:

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 from mmdicattn.compat.config_text import escape
 from mmdicattn.io.encoding import Encoding
 from mmdicattn.io.folders import Split
+from mmdicattn.io.rasters import Reading
+from mmdicattn.io.tiles import GRID
 from mmdicattn.runtime.config import load_config
 
 from .backbone import ModelPlan
@@ -21,6 +23,9 @@ _WIDTH = 79
 _CLASSES, _CROP = Code('len(classes)'), Code('(crop, crop)')
 _HEAD_WIDTHS = {160: 32, 320: 96, 512: 128}  # By a pyramid's last width.
 _FLIP = dict(type='RandomFlip', prob=0.5)
+_SCALE = Code('scale')
+_BALANCED_CROP = dict(crop_size=_CROP, cat_max_ratio=0.75)
+_MASK, _PACK = dict(type='mmdicattn.LoadMask'), dict(type='PackSegInputs')
 
 
 class DataPlan(NamedTuple):
@@ -28,16 +33,25 @@ class DataPlan(NamedTuple):
     tags: Tags
     classes: list[str]
     encoding: Encoding | None
-    bits: int | None
+    reading: Reading
+    scale: float | None
+    area: float  # The mean number of pixels in an image.
 
 
 def config_text(data: DataPlan, plan: ModelPlan) -> str:
     base = 'own_segmenter' if data.encoding else 'own_classifier'
-    load = dict(type='mmdicattn.LoadImage', **_drop_none(bits=data.bits))
+    reading, statistics = _drop_none(**vars(data.reading)), {}
+    if data.reading.dtype:
+        statistics = {x: plan.preprocessing[x] for x in ('mean', 'std')}
+        names = {name: Code(name) for name in statistics}
+        plan = plan._replace(preprocessing=plan.preprocessing | names)
+        reading['fill'] = Code('mean')
+    load = dict(type='mmdicattn.LoadImage', **reading)
     if data.encoding:
         sections = _segmenter(data, data.encoding, plan, load)
     else:
         sections = _classifier(data, plan, load)
+    sections[1] = statistics | sections[1]
     sections.insert(-1, _loaders(data))
     sections.append(_schedule(data, plan))
     head = (
@@ -70,34 +84,57 @@ def _segmenter(
     has_many = encoding.ignore_index != 255
     ignores = dict(ignore_index=encoding.ignore_index) if has_many else {}
     padding = dict(seg_pad_val=encoding.ignore_index) if has_many else {}
-    scale = dict(scale=Code(f'({plan.aspect} * side, side)'), keep_ratio=True)
-    mask, pack = dict(type='mmdicattn.LoadMask'), dict(type='PackSegInputs')
-    train_pipeline = [
-        load,
-        mask,
-        dict(type='RandomResize', **scale, ratio_range=(0.75, 1.5)),
-        dict(type='mmdicattn.RandomCrop', crop_size=_CROP, cat_max_ratio=0.75)
-        | ignores,
-        _FLIP,
-        pack,
-    ]
-    model = dict(
+    model: dict[str, Any] = dict(
         data_preprocessor=dict(plan.preprocessing, size=_CROP, **padding),
         backbone=_backbone(plan),
         decode_head=dict(_decode_head(plan), num_classes=_CLASSES, **ignores),
         test_cfg=dict(crop_size=_CROP, stride=Code('(crop * 7 // 8,) * 2')),
     )
     evaluators = dict(val_evaluator=ignores, test_evaluator=ignores)
-    return [
-        dict(classes=list(zip(*columns, strict=True)), dataset=dataset),
-        dict(
-            crop=plan.crop,
-            side=plan.side,
-            train_pipeline=train_pipeline,
-            test_pipeline=[load, dict(type='Resize', **scale), mask, pack],
-        ),
-        dict(model=model, **(evaluators if has_many else {})),
-    ]
+    settings = dict(model=model, **(evaluators if has_many else {}))
+    if data.scale is None:
+        pipelines = _fitted_pipelines(plan, load, ignores)
+    else:
+        pipelines = _scaled_pipelines(plan, load, data.scale)
+        if plan.is_pyramid:
+            model['data_preprocessor']['test_cfg'] = dict(size_divisor=GRID)
+            model['test_cfg'] = dict(mode='whole', box=_CROP)
+        model['test_cfg']['labels_only'] = True
+        for split in 'val', 'test':
+            loop = f'mmdicattn.Tiled{split.title()}Loop'
+            settings[f'{split}_cfg'] = dict(type=loop, scale=_SCALE)
+    classes = dict(classes=list(zip(*columns, strict=True)), dataset=dataset)
+    return [classes, pipelines, settings]
+
+
+def _fitted_pipelines(
+    plan: ModelPlan, load: Any, ignores: dict[str, int]
+) -> dict[str, Any]:
+    """Resize every image to about the same size."""
+    scale = dict(scale=Code(f'({plan.aspect} * side, side)'), keep_ratio=True)
+    resize = dict(type='RandomResize', **scale, ratio_range=(0.75, 1.5))
+    crop = dict(type='mmdicattn.RandomCrop', **_BALANCED_CROP, **ignores)
+    return dict(
+        crop=plan.crop,
+        side=plan.side,
+        train_pipeline=[load, _MASK, resize, crop, _FLIP, _PACK],
+        test_pipeline=[load, dict(type='Resize', **scale), _MASK, _PACK],
+    )
+
+
+def _scaled_pipelines(
+    plan: ModelPlan, load: Any, scale: float
+) -> dict[str, Any]:
+    """Resize every image by the same factor."""
+    crop = dict(load, type='mmdicattn.LoadCrop', **_BALANCED_CROP)
+    crop.update(scale=_SCALE, ratio_range=(0.8, 1.25))
+    resize = dict(type='mmdicattn.Resize', scale_factor=_SCALE)
+    return dict(
+        crop=plan.crop,
+        scale=float(scale),
+        train_pipeline=[crop, _FLIP, _PACK],
+        test_pipeline=[load, resize, _MASK, _PACK],
+    )
 
 
 def _decode_head(plan: ModelPlan) -> dict[str, Any]:
@@ -162,6 +199,8 @@ def _loaders(data: DataPlan) -> dict[str, Any]:
         where.update(_drop_none(ann_file=files.listing and str(files.listing)))
         where.update({'pipeline': Code(pipeline), '**': Code('dataset')})
         loaders[f'{split}_dataloader'] = dict(dataset=where)
+        if data.scale and split != 'train':  # Workers would queue up tiles.
+            loaders[f'{split}_dataloader']['num_workers'] = 0
     loaders.setdefault('test_dataloader', Code('val_dataloader'))
     return loaders
 
@@ -169,6 +208,8 @@ def _loaders(data: DataPlan) -> dict[str, Any]:
 def _schedule(data: DataPlan, plan: ModelPlan) -> dict[str, Any]:
     epochs, fewest = (200, 2000) if plan.start == 'scratch' else (50, 500)
     batches = len(data.splits['train'].names) / (8 if data.encoding else 32)
+    if data.scale:  # An epoch draws crops of a quarter of the area.
+        batches *= max(data.area * (data.scale / plan.crop) ** 2 / 4, 1)
     length = min(max(round(epochs * batches / 500) * 500, fewest), 80_000)
     interval = min(length // 10, 2000)
     hooks = dict(

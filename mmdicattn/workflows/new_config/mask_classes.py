@@ -1,8 +1,7 @@
 """Working out the classes from the values in the masks, without guessing."""
 
-import colorsys
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import count, islice
 from typing import Any
 
@@ -17,6 +16,7 @@ from mmdicattn.io.masks import (
     format_values,
     is_grey,
 )
+from mmdicattn.io.overlays import distinct_colours
 from mmdicattn.io.problems import BadData
 
 from . import consistency
@@ -78,7 +78,8 @@ def infer_classes(
         palette = listed.colours
     else:
         own = _palette_in(masks) if form == 'palette' else {}
-        spare = (x for x in _bright_colours() if x not in own.values())
+        # None of these is grey, which could be mistaken for a mask's value.
+        spare = iter(distinct_colours(len(values), taken=own.values()))
         palette = [own.get(value) or next(spare) for value in values]
 
     kept = []
@@ -256,14 +257,6 @@ def _class_values(
         f'values: {_listing(set(used))}. If one means "not labelled", pass '
         'it to --ignore. Otherwise write lines such as "3 road".'
     )
-
-
-def _bright_colours() -> Iterator[tuple[int, ...]]:
-    """Yield no grey, since that could be mistaken for a mask's value."""
-    for step in count():
-        hue, shade = (0.6 + 0.381966 * step) % 1, 1 - (0.19 * step) % 0.5
-        rgb = colorsys.hsv_to_rgb(hue, 0.8, shade)
-        yield tuple(round(255 * part) for part in rgb)
 
 
 def _as_colour(value: PixelValue) -> PixelValue:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Set
-from pathlib import Path
 
 import numpy as np
 from rich.console import Console
@@ -10,22 +9,25 @@ from rich.progress import track
 
 from mmdicattn.io.encoding import Encoding
 from mmdicattn.io.folders import Split
-from mmdicattn.io.images import ambiguous_depth_message, decode_image
-from mmdicattn.io.masks import Colour, Mask, MaskValues, align_mask, read_mask
+from mmdicattn.io.masks import Colour, Mask, MaskFile, MaskValues, merge_values
 from mmdicattn.io.problems import BadData, catch_bad_data, raise_problems
+from mmdicattn.io.tiles import Shape
+
+from .bands import BandSurvey
 
 
 class Survey:
-    """The images' sizes and depth, and the values of every mask."""
+    """The images' sizes and bands, and the values of every mask."""
 
-    def __init__(self, splits: Mapping[str, Split], exif: str | None) -> None:
+    def __init__(
+        self, splits: Mapping[str, Split], exif: str | None, bands: BandSurvey
+    ) -> None:
         self.masks: dict[tuple[str, str], MaskValues] = {}  # By split, image.
         self.pixels: Counter[Colour] = Counter()
         # The pixels whose four neighbours have the same colour.
         self.interior_pixels: Counter[Colour] = Counter()
-        self._sizes: list[tuple[int, ...]] = []
-        self._peak: tuple[int, Path] | None = None  # Of the 16-bit images.
-        self._exif = exif
+        self.sizes: list[Shape] = []
+        self._exif, self._bands = exif, bands
 
         work = [(split, x) for split in splits for x in splits[split].names]
         bar, problems = Console(stderr=True), list[str]()
@@ -36,20 +38,8 @@ class Survey:
 
     def median_size(self) -> tuple[int, int]:
         """The median short side and long side."""
-        short, long = np.median(np.sort(self._sizes), 0)
+        short, long = np.median(np.sort(self.sizes), 0)
         return int(short), int(long)
-
-    def image_bits(self, given: int | None) -> int | None:
-        if self._peak is None:
-            return given
-        peak, path = self._peak
-        if given is None and peak < 2**14:
-            raise BadData(ambiguous_depth_message(path, peak))
-        if given is not None and peak >= 2**given:
-            raise BadData(
-                f'{path} reaches {peak}, more than --image-bits {given} holds.'
-            )
-        return given or 16
 
     def training_labels(self, encoding: Encoding) -> dict[str, Set[object]]:
         """Check every mask's values, and return each training one's labels."""
@@ -71,16 +61,15 @@ class Survey:
 
     def _read(self, split: str, files: Split, name: str) -> None:
         path = files.images / name
-        pixels, orientation = decode_image(path)
-        self._sizes.append(pixels.shape[:2])
-        if pixels.dtype != np.uint8:
-            peak = int(pixels.max()), path
-            self._peak = max(self._peak or peak, peak)
+        shape, orientation = self._bands.add(path, split == 'train')
+        self.sizes.append(shape)
         if files.masks is not None:
-            mask = read_mask(files.masks / files.mask_names[name])
-            align_mask(mask, path, pixels.shape[:2], orientation, self._exif)
-            self.masks[split, name] = mask.values
-            self._count_pixels(mask)
+            file, parts = MaskFile(files.masks / files.mask_names[name]), []
+            file.rotation(path, shape, orientation, self._exif)
+            for mask in map(file.read, file.chunks()):
+                parts.append(mask.values)
+                self._count_pixels(mask)
+            self.masks[split, name] = merge_values(parts)
 
     def _count_pixels(self, mask: Mask) -> None:
         index, colours = mask.indices, mask.values.colours

@@ -156,8 +156,15 @@ def test_predict_follows_the_sets_depth_and_orientation(new_config):
         deep = (stripes(i, 2) * np.uint16(3000) + 500).T
         save(Path(f'images/{i}.png'), deep, **tagged(6))
         save(Path(f'masks/{i}.png'), 255 * stripes(i, 2).T)
+    # Beside an 8-bit file, the others cannot keep their own values.
+    plain = [
+        save(Path(f'{x}/8.png'), 255 * stripes(0, 2))
+        for x in ('images', 'masks')
+    ]
     with pytest.raises(SystemExit, match='reaches only 3500.*--image-bits'):
         new_config('--exif', 'stored')
+    for path in plain:
+        path.unlink()
     new_config('--exif', 'stored', '--image-bits', 12)
     cli('export', 'my.py', train(40), '--out', 'slim.pth', *QUICK)
     Path('images/0 bad.png').write_text('a letter')

@@ -1,0 +1,271 @@
+"""Predicting and scoring in tiles, from a checkpoint or from ONNX."""
+
+import resource
+import shutil
+import signal
+from collections import namedtuple
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+import rasterio
+from helpers import cli
+from mmseg.apis import inference_model, init_model
+from own import photo, save
+from PIL import Image
+from rasterio.control import GroundControlPoint
+from scenes import PLACE, patches, read_tiff, save_tiff
+from sklearn.metrics import jaccard_score
+
+from mmdicattn import export
+from mmdicattn.io import tiff
+from mmdicattn.runtime.predictor import Predictor
+from mmdicattn.workflows.benchmark import benchmark
+from mmdicattn.workflows.predict import predict as predict_files
+from mmdicattn.workflows.test import test as score
+
+SCENE = 'scene/images/a.tif'
+
+
+@pytest.fixture
+def truth(trained_at_scale):
+    return trained_at_scale
+
+
+@pytest.fixture
+def predict(tmp_path_factory):
+    def predict(model, source, **options):
+        options.setdefault('out_dir', tmp_path_factory.mktemp('out'))
+        (row,) = predict_files(model, source, **options)
+        return read_tiff(row['labels'])
+
+    return predict
+
+
+def counting(method):
+    original = getattr(Predictor, method)
+    return mock.patch.object(
+        Predictor, method, autospec=True, side_effect=original
+    )
+
+
+def test_a_geotiff_gets_labels_in_its_place(truth, tmp_path):
+    cli('predict', 'rgb.pth', SCENE, '--out-dir', tmp_path)
+    with rasterio.open(tmp_path / 'labels/a.tif') as file:
+        labels, profile, colours = file.read(1), file.profile, file.colormap(1)
+    assert (profile['crs'], profile['transform']) == tuple(PLACE.values())
+    assert profile['tiled'] and profile['compress'] == 'deflate'
+    assert len({colours[label] for label in range(3)}) == 3
+    assert profile['nodata'] == 255 and (labels == 255).sum() == 40 * 70
+    assert (labels[:40, :70] == 255).all() and (labels == truth).mean() > 0.85
+    masks = read_tiff(tmp_path / 'masks/a.tif')
+    assert np.array_equal(masks, np.where(labels == 255, 255, labels * 10))
+
+
+def test_control_points_are_kept_too(truth, tmp_path):
+    points = [
+        GroundControlPoint(x, y, 55 + y, 25 - x)
+        for x, y in [(0, 0), (9, 0), (0, 9)]
+    ]
+    image = photo(truth[:50, :50])
+    path = save_tiff(tmp_path / 'a.tif', image, gcps=points, crs='EPSG:4326')
+    (row,) = predict_files('rgb.pth', path, out_dir=tmp_path / 'out')
+    with rasterio.open(row['labels']) as file:
+        found, crs = file.gcps
+    assert crs == 'EPSG:4326'
+    assert [(p.row, p.x) for p in found] == [(p.row, p.x) for p in points]
+
+
+@pytest.mark.parametrize('scale', [1, 0.5, 1.3])
+def test_large_tiles_leave_no_seam(truth, predict, scale):
+    with counting('labels') as calls:
+        whole = predict('rgb.pth', SCENE, scale=scale)
+        assert calls.call_count == 1
+        tiled = predict('rgb.pth', SCENE, scale=scale, memory=12)
+    assert calls.call_count > 2
+    assert (tiled != whole).mean() < (0.01 if scale == 1.3 else 1e-3)
+
+
+def test_windows_in_tiles_are_mmsegs_windows_on_the_whole(truth, predict):
+    with mock.patch.object(
+        tiff.Tiff, 'read', autospec=True, side_effect=tiff.Tiff.read
+    ) as read:
+        tiled = predict('bands.pth', 'bands.tif', memory=8)
+    sides = [
+        x.stop - x.start for call in read.call_args_list for x in call.args[1]
+    ]
+    assert max(sides) < 300
+    options = {'model.type': 'EncoderDecoder'}
+    stock = init_model('bands.py', 'bands.pth', 'cpu', options)
+    expected = inference_model(stock, 'bands.tif').pred_sem_seg.data[0].numpy()
+    assert (tiled != expected).mean() < 1e-5 and (tiled == truth).mean() > 0.8
+
+
+def test_the_test_scores_what_predict_writes(truth, predict, tmp_path):
+    folders = dict(img_path='scene/images', seg_map_path='scene/masks')
+    options = {
+        'test_dataloader.dataset.data_prefix': folders,
+        'test_dataloader.dataset.ann_file': '',
+    }
+    settings = dict(memory=30, work_dir=tmp_path, cfg_options=options)
+    scores = score('rgb.py', 'rgb.pth', **settings)
+    labels = predict('rgb.pth', SCENE, memory=30)
+    known = labels != 255
+    expected = jaccard_score(truth[known], labels[known], average='macro')
+    assert scores['mIoU'] == pytest.approx(100 * expected, abs=0.006)
+    with pytest.raises(ValueError, match='tile by tile.*mmdicattn predict'):
+        score('rgb.py', 'rgb.pth', out=tmp_path / 'maps')
+
+
+@pytest.mark.parametrize(
+    'name, source', [('rgb', SCENE), ('bands', 'bands.tif')]
+)
+def test_onnx_gives_the_checkpoints_outputs(
+    truth, predict, tmp_path, name, source
+):
+    graph = export(f'{name}.py', f'{name}.pth', tmp_path / 'model.onnx')
+    for options in dict(memory=30), dict(scale=0.7):
+        expected = predict(f'{name}.pth', source, **options)
+        actual = predict(graph, source, out_dir=tmp_path / 'out', **options)
+        assert (actual != expected).mean() < 1e-4
+    cli('predict', graph, source, '--out-dir', tmp_path / 'cli')
+    written = {x.parent.name for x in (tmp_path / 'cli').glob('*/*')}
+    assert written == {'labels', 'masks', 'overlays'}
+
+
+def test_the_labels_do_not_depend_on_the_processes(
+    truth, tmp_path, monkeypatch
+):
+    monkeypatch.setenv('PORT', '29641')
+    folder = Path(shutil.copytree('rgb/images', tmp_path / 'in'))
+    shutil.copy(SCENE, folder)
+    (folder / 'empty.png').touch()
+    noise = np.random.default_rng(0).integers(
+        255, size=(700, 700, 3), dtype='u1'
+    )
+    cut = save_tiff(folder / 'cut.tif', noise, tiled=True)
+    cut.write_bytes(cut.read_bytes()[:-200_000])
+    outputs = []
+    for nproc in None, 2:
+        out = tmp_path / f'out{nproc}'
+        with pytest.raises(ValueError, match='Process 0 ended|not readable'):
+            predict_files(
+                'rgb.pth', folder, out_dir=out, memory=30, nproc=nproc
+            )
+        paths = sorted(x for x in out.rglob('*') if x.is_file())
+        outputs.append({x.relative_to(out): x.read_bytes() for x in paths})
+    assert len(outputs[0]) == 3 * 5 + 1 and outputs[0] == outputs[1]
+
+
+def test_a_job_started_again_keeps_what_it_had_finished(truth, tmp_path):
+    folder, out = tmp_path / 'in', tmp_path / 'out'
+    for name in 'abc':
+        save_tiff(folder / f'{name}.tif', photo(truth[:60, :60]))
+
+    def run(**options):
+        with counting('labels') as calls:
+            assert (
+                len(predict_files('rgb.pth', folder, out_dir=out, **options))
+                == 3
+            )
+        return calls.call_count
+
+    answers = [np.zeros((60, 60), np.uint8), KeyboardInterrupt]
+    with (
+        mock.patch.object(Predictor, 'labels', side_effect=answers),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        predict_files('rgb.pth', folder, out_dir=out)
+    assert {x.stem for x in out.glob('*/*')} == {'a'}
+    (out / 'labels/.b.tif.partial').write_bytes(b'II*\0 as SIGKILL leaves it')
+    assert [run(), run()] == [2, 0] and not [*out.rglob('.*')]
+    save_tiff(folder / 'a.tif', photo(truth[:70, :60]))
+    (out / 'masks/c.tif').unlink()
+    assert [run(), run(scale=2), run()] == [2, 3, 3]
+
+
+def test_too_little_disk_is_refused_before_any_work(truth, predict):
+    usage = namedtuple('Usage', 'free')(10_000)
+    with (
+        mock.patch('shutil.disk_usage', return_value=usage),
+        mock.patch.object(Predictor, 'labels', side_effect=AssertionError),
+        pytest.raises(ValueError, match='0.0 MB free.* outputs of a.tif'),
+    ):
+        predict('rgb.pth', SCENE)
+
+
+@pytest.mark.parametrize('limit', [1000, 9000])
+def test_a_disk_that_fills_leaves_no_half_written_file(truth, tmp_path, limit):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (limit, before[1]))
+    try:
+        with pytest.raises(OSError, match='a.tif could not be written'):
+            predict_files('rgb.pth', SCENE, out_dir=tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+        signal.signal(signal.SIGXFSZ, handler)
+    assert not [*tmp_path.glob('*/*')]
+
+
+def test_a_large_image_gets_a_preview_of_bounded_size(truth, tmp_path):
+    path = save(tmp_path / 'a.png', np.zeros((40, 5000), np.uint8))
+    predict_files('rgb.pth', path, out_dir=tmp_path / 'out')
+    assert Image.open(tmp_path / 'out/labels/a.png').size == (5000, 40)
+    assert Image.open(tmp_path / 'out/overlays/a.png').width <= 2048
+
+
+@pytest.mark.parametrize(
+    'options, message',
+    [
+        (dict(scale=0), 'scale must be from 1/256 to 16'),
+        (dict(scale=float('nan')), 'scale must be'),
+        (dict(memory=0), 'memory must be a positive'),
+        (dict(bands=[0, 1, 2]), 'counted from 1'),
+        (dict(bands=[1, 2]), 'takes 3 bands, and --bands names 2'),
+    ],
+)
+def test_bad_arguments_are_named(truth, predict, options, message):
+    with pytest.raises(ValueError, match=message):
+        predict('rgb.pth', SCENE, **options)
+
+
+def test_a_config_that_shrinks_warns_and_scale_cures_it(train, capsys):
+    for seed in range(6):
+        labels = patches((48, 48), seed)
+        save(Path(f'my/images/{seed}.png'), photo(labels, seed))
+        save(Path(f'my/masks/{seed}.png'), labels)
+    train('my')
+    truth = patches((480, 480))
+    save_tiff(Path('big.tif'), photo(truth), **PLACE)
+
+    def run(source, **options):
+        capsys.readouterr()
+        row = predict_files('my.pth', source, **options)[0]
+        return np.array(Image.open(row['labels'])), capsys.readouterr().err
+
+    assert 'WARNING' not in run('my/images')[1]
+    shrunk, message = run('big.tif')
+    assert 'big.tif by up to 10 times' in message and '--scale 1 ' in message
+    assert np.array_equal(read_tiff('predictions/labels/big.tif'), shrunk)
+    tiled, message = run('big.tif', scale=1)
+    assert 'WARNING' not in message
+    assert (tiled == truth).mean() > max(0.8, (shrunk == truth).mean() + 0.2)
+
+    size = dict(height=20_000, width=20_000, count=1, dtype='uint8')
+    rasterio.open('huge.tif', 'w', sparse_ok=True, **size, **PLACE).close()
+    with pytest.raises(ValueError, match='huge.tif is 20000x20000.* --scale'):
+        run('huge.tif')
+
+
+def test_the_benchmark_runs_predict_on_files(tmp_path, capsys):
+    config = 'pyramid_dicattn_dubai'
+    results = benchmark(config, files=['300.tif'], work_dir=tmp_path)
+    (record,) = results['records']
+    assert (record['reason'], record['shape']) == (None, [300, 300])
+    assert (
+        record['peak_bytes'] > 2**27 and '300.tif' in capsys.readouterr().out
+    )
+    with pytest.raises(ValueError, match="such as 6144.tif.* got 'a.jpg'"):
+        benchmark(config, files=['a.jpg'])
