@@ -112,15 +112,17 @@ Models:
     Learning Rate: 0.01
     Seeds:
     - 0
+    - 1
+    - 2
     Training Resources: AMD EPYC, 1 thread
   Results:
   - Task: Semantic Segmentation
     Dataset: CamVid
     Metrics:
-      mIoU: 45.49
-      mPA: 59.69
-      Training (s): 332.31
-      Inference (ms): 23.86
+      mIoU: 46.07
+      mPA: 59.03
+      Training (s): 325.63
+      Inference (ms): 20.86
 - Name: segformer-b0_camvid
   In Collection: Dic-Attn
   Config: configs/frontier/segformer-b0_camvid.py
