@@ -27,6 +27,7 @@ nav:
       - install.md
       - own-data.md
       - pyramid.md
+      - large-images.md
       - convert.md
       - points.md
       - long-runs.md

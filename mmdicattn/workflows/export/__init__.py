@@ -33,12 +33,12 @@ def export(
     """Write a trained segmenter or classifier as ONNX, or as slim weights.
 
     The ONNX graph maps ``rgb``, uint8 images of shape (B, H, W, 3), or for a
-    model with its own bands the float32 ``bands``, to
-    ``logits``: (B, classes, H, W) from a segmenter and (B, classes) from a
-    classifier. It normalises the images itself, and holds the solve of each
-    ``DicAttn`` as constants. It makes one pass over its input, so the test
-    pipeline's resizing and sliding windows are left to the caller. The file's
-    metadata describes them, and names the classes.
+    model with its own bands the float32 ``bands``, to ``logits``: (B, classes,
+    H, W) from a segmenter and (B, classes) from a classifier. It normalises
+    the images itself, and holds the solve of each ``DicAttn`` as constants. It
+    makes one pass over its input, so the test pipeline's resizing and sliding
+    windows are left to the caller, or to ``predict``. The file's metadata
+    describes them, and names the classes.
 
     The file appears only after onnxruntime has matched PyTorch at several
     sizes, to 1e-4 of the largest logit (or of 1, if that is more). The errors
