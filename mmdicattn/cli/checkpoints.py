@@ -126,7 +126,6 @@ def predict_command(parser: ArgumentParser) -> None:
     _input_arguments(parser)
     add('--out-dir', type=Path, default='predictions', help='(%(default)s)')
     tile_arguments(parser)
-    bands_argument(parser)
     device_argument(parser)
     process_arguments(parser)
 
@@ -199,6 +198,7 @@ def _input_arguments(parser: ArgumentParser) -> None:
         help="turn clouds from the files' up axis to the training data's",
     )
     bits_argument(parser)
+    bands_argument(parser)
 
 
 def _read_model(

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from mmcv.transforms import TestTimeAug
 from mmengine.registry import DATASETS
 from mmengine.runner import Runner, TestLoop, ValLoop
 from torch import Tensor
@@ -12,8 +13,8 @@ from torch.nn.modules.module import register_module_forward_hook
 
 from mmdicattn.inspection.recording import isolated_eval
 from mmdicattn.io.rasters import Raster, stored_shape
-from mmdicattn.io.tiles import MEMORY, Tile, Tiling
-from mmdicattn.io.transforms import LoadImage
+from mmdicattn.io.tiles import MEMORY, Tile, Tiling, check_scale
+from mmdicattn.io.transforms import LoadImage, LoadMask
 from mmdicattn.registry import LOOPS
 
 from .helpers import checkpointed_model
@@ -57,16 +58,23 @@ class _Tiled:
         dataset = DATASETS.build(dataloader['dataset'])
         steps = getattr(getattr(dataset, 'pipeline', None), 'transforms', [])
         load = next(iter(steps), None)
-        if not (isinstance(load, LoadImage) and len(dataset)):
+        # Under --tta, LoadMask is inside the last step.
+        has_mask = any(isinstance(x, LoadMask | TestTimeAug) for x in steps)
+        if not (isinstance(load, LoadImage) and has_mask):
             raise ValueError(
                 'Scoring in tiles needs a mmdicattn.SegFolder, whose pipeline '
                 'has mmdicattn.LoadImage and mmdicattn.LoadMask. `mmdicattn '
                 'new-config --scale` writes such a config.'
             )
+        check_scale(scale)
         model: Any = checkpointed_model(runner)
         bands = load.reading.channels
         tiling = Tiling.plan(
-            model.test_cfg, scale, memory, bands, model_bytes(model, bands)
+            model.test_cfg,
+            scale,
+            memory,
+            bands,
+            model_bytes(model, bands, scale),
         )
         # Tiles differ in size, so they cannot be batched.
         tiles = dict(dataset=Tiles(dataset, load, tiling), batch_size=1)
@@ -89,7 +97,7 @@ class TiledTestLoop(_Tiled, TestLoop):
 
 
 @torch.no_grad()
-def model_bytes(model: Any, bands: int) -> float:
+def model_bytes(model: Any, bands: int, scale: float) -> float:
     """Estimate a segmenter's memory for each pixel of a tile, from one crop.
 
     It counts values, and so gives the same tiles on every device.
@@ -113,7 +121,10 @@ def model_bytes(model: Any, bands: int) -> float:
             logits = model(crop, mode='tensor').numel()
         else:
             meta = dict(img_shape=size, ori_shape=size)
-            logits = model.encode_decode(crop, [meta]).numel()
+            # These are then resized to the file's own resolution.
+            logits = (
+                model.encode_decode(crop, [meta]).numel() / min(scale, 1) ** 2
+            )
     # A window's activations do not grow with the tile. Skip connections keep
     # about as many values alive as the widest layer reads and writes.
     return 4 * (3 * logits + (0 if is_sliding else 2 * largest)) / pixels

@@ -5,8 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-
-from .problems import BadData
+from typing import Any
 
 
 @contextmanager
@@ -52,14 +51,9 @@ def atomic_file(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def require_space(folder: Path, size: float, what: str, advice: str) -> None:
-    """Refuse now what would fill the disk later."""
-    free = shutil.disk_usage(_nearest_existing(folder.absolute())).free
-    if free < size:
-        raise BadData(
-            f'The disk of {folder} has {free / 1e6:,.1f} MB free, and '
-            f'{size / 1e6:,.1f} MB are needed for {what}. {advice}.'
-        )
+def disk_usage(folder: Path) -> Any:
+    """As ``shutil.disk_usage``, for a folder that may not exist yet."""
+    return shutil.disk_usage(_nearest_existing(folder.absolute()))
 
 
 def _nearest_existing(folder: Path) -> Path:

@@ -2,14 +2,17 @@
 
 import hashlib
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from .atomic import atomic_outputs, require_space
+from .atomic import atomic_outputs, disk_usage
 
 MIN_PIXELS = 2**20  # A smaller file is quick to decode again.
+_SPARE_BYTES = 10 * 2**30  # It leaves this much free, or a tenth of the disk.
 _VERSION = 1  # Raise it whenever a file would decode to other values.
 
 
@@ -20,25 +23,31 @@ def cache_path(kind: str, key: str) -> Path:
 
 
 def mapped(
-    path: Path, settings: object, decode: Callable[[], Sequence[np.ndarray]]
-) -> list[np.ndarray]:
-    """Return ``decode()`` as memory maps, and call it only the first time."""
+    path: Path,
+    settings: object,
+    decode: Callable[[], Sequence[Any]],
+    count: int = 1,
+) -> Sequence[np.ndarray]:
+    """Return ``decode``'s arrays as memory maps, and call it only once.
+
+    On a disk that is nearly full, call it each time.
+    """
     stat = path.stat()
     key = _VERSION, path.absolute(), stat.st_size, stat.st_mtime_ns, settings
     stem = cache_path('pixels', repr(key))
-    # The first array moves into place last, so it vouches for the others.
-    last = stem.with_suffix('.npy')
-    if not last.exists():
-        first, *others = decode()
-        require_space(
-            stem.parent,
-            first.nbytes,
-            f'{path} once decoded',
-            'Set XDG_CACHE_HOME to another disk, or save it as a tiled TIFF',
-        )
+    paths = [Path(f'{stem}-{index}.npy') for index in range(count)]
+    if not all(map(Path.exists, paths)):
+        arrays = decode()
+        disk = disk_usage(stem.parent)
+        if disk.free - arrays[0].nbytes < min(disk.total / 10, _SPARE_BYTES):
+            warnings.warn(
+                f'The disk of {stem.parent} is nearly full, so large images '
+                'are decoded again for every crop. Set XDG_CACHE_HOME to '
+                'another disk, or save them as tiled TIFFs.',
+                stacklevel=1,
+            )
+            return arrays
         with atomic_outputs(stem.parent) as scratch:
-            for index, array in enumerate(others):
-                np.save(scratch / f'{stem.name}-{index}.npy', array)
-            np.save(scratch / last.name, first)
-    paths = [last, *sorted(stem.parent.glob(f'{stem.name}-*.npy'))]
+            for target, array in zip(paths, arrays, strict=True):
+                np.save(scratch / target.name, array)
     return [np.load(x, mmap_mode='r') for x in paths]

@@ -14,9 +14,8 @@ from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from .folders import SUFFIXES, is_image_file, walk
 from .problems import BadData, LimitExceeded, reading
-from .tiles import chunks
+from .tiles import MAX_PIXELS, chunks
 
-MAX_PIXELS = 2**28
 _FORMATS = 'PNG', 'JPEG', 'TIFF', 'BMP', 'GIF', 'PPM', 'WEBP'
 _VIDEOS = '.avi', '.m4v', '.mkv', '.mov', '.mp4', '.mpg', '.webm', '.wmv'
 # They are global, so two threads would restore each other's values.

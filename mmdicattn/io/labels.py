@@ -148,17 +148,26 @@ def tiff_writer(
             )
 
     with atomic_file(path) as partial, gdal():
+        # GDAL keeps a CRS that GeoTIFF cannot express in a file beside it.
+        sidecar, final_sidecar = (
+            Path(f'{x}.aux.xml') for x in (partial, path)
+        )
         try:
             with rasterio.open(partial.absolute(), 'w', **profile) as file:
                 if has_values and style.palette is not None:
                     file.write_colormap(1, style.colour_table())
                 yield write
             _check_complete(partial)
+            final_sidecar.unlink(missing_ok=True)
+            if sidecar.exists():
+                sidecar.replace(final_sidecar)
         except rasterio.errors.RasterioError as error:
             cause = error.__cause__ or error
             raise OSError(
                 errno.ENOSPC, f'{path} could not be written: {cause}'
             ) from error
+        finally:
+            sidecar.unlink(missing_ok=True)
 
 
 def _check_complete(path: Path) -> None:

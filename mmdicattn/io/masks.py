@@ -62,8 +62,7 @@ class MaskFile:
         if not tiff.has_windows or tiff.is_jpeg:
             return False
         if tiff.photometric == GREY and tiff.count == 1:
-            types = 'uint8', 'uint16', 'int16', 'int32', 'float32'
-            return tiff.bits not in (2, 4) and tiff.dataset.dtypes[0] in types
+            return tiff.bits not in (2, 4)
         has_colours = len(tiff.data_bands) == (1 if tiff.count == 1 else 3)
         return has_colours and tiff.bits <= 8 and tiff.count <= 4
 
@@ -122,6 +121,8 @@ class MaskFile:
                 return self._image.crop(box)
         values = tiff.read(window, range(1, tiff.count + 1))
         values = values[..., 0] if tiff.count == 1 else values
+        if values.dtype not in (np.uint8, np.uint16):  # Pillow has few types.
+            values = values.astype('f4' if values.dtype.kind == 'f' else 'i4')
         if tiff.photometric != PALETTE:
             return Image.fromarray(values > 0 if tiff.bits == 1 else values)
         image, table = Image.fromarray(values), tiff.dataset.colormap(1)

@@ -14,7 +14,6 @@ from mmdicattn.validation import is_finite
 
 from . import cache
 from .images import (
-    MAX_PIXELS,
     check_bits,
     decode_bands,
     load_image,
@@ -23,7 +22,7 @@ from .images import (
 )
 from .problems import BadData, LimitExceeded
 from .tiff import INSTALL, PALETTE, Tiff
-from .tiles import Shape, Window, chunks, shape_of, whole
+from .tiles import MAX_PIXELS, Shape, Window, chunks, shape_of, whole
 
 MAX_VALUES = 3 * MAX_PIXELS
 
@@ -126,9 +125,6 @@ class Bands:
             assert self.tiff
             values = self.tiff.read(window, bands)
             missing = self.tiff.missing(window, bands)
-            if missing is not False and self.tiff.dataset.nodata == 0:
-                # A dark pixel may well be 0 in only some of its bands.
-                missing &= missing.all(2, keepdims=True)
         if values.dtype.kind == 'f':
             missing = missing | ~np.isfinite(values)
         return values, missing
@@ -198,10 +194,13 @@ class Raster:
     def _check_like_training(self) -> None:
         file, reading = self._file, self._reading
         if len(self._bands) != reading.channels:
+            alpha = (
+                ', beside one tagged as transparency' if file.alphas else ''
+            )
             raise BadData(
-                f'{file.path} has {len(self._bands)} bands, and the model '
-                f'takes {reading.channels}. If it has those among others, '
-                'name them with --bands.'
+                f'{file.path} has {len(self._bands)} bands{alpha}, and the '
+                f'model takes {reading.channels}. If it has those among '
+                f'its {file.count}, name them with --bands.'
             )
         if depth(file.dtype) != depth(str(reading.dtype)):
             raise BadData(
@@ -304,6 +303,6 @@ def _decoded(
     if not mapped or math.prod(stored_shape(path)) < cache.MIN_PIXELS:
         return decode(path)
     pixels, orientation = cache.mapped(
-        path, ('image', *settings), lambda: decode(path)
+        path, ('image', *settings), lambda: decode(path), count=2
     )
     return pixels, int(orientation)

@@ -29,11 +29,11 @@ _GEO_TAGS = {33550, 33922, 34264}  # Pixel scale, tie points, transformation
 class Tiff:
     """A TIFF's first page. Its tags need no rasterio, and its pixels do."""
 
-    def __init__(self, path: Path, tags: ImageFileDirectory_v2) -> None:
+    def __init__(self, path: Path, tags: Any, is_stack: bool) -> None:
         def values(tag: int, default: Any) -> list[Any]:
             return np.ravel(tags.get(tag, default)).tolist()
 
-        self.path = path
+        self.path, self._is_stack = path, is_stack
         self.shape = tags[Tag.ImageLength], tags[Tag.ImageWidth]
         self.count: int = tags.get(Tag.SamplesPerPixel, 1)
         self.bits: int = values(Tag.BitsPerSample, 1)[0]
@@ -61,14 +61,22 @@ class Tiff:
             # Pillow knows a BigTIFF by its little-endian header only.
             is_big = b'+' in head[:4]
             known = b'II+\0' + head[4:] if is_big else b'II*\0' + head[4:8]
-            tags = ImageFileDirectory_v2(known, prefix=head[:2])
-            file.seek(tags.next)
+            tags, second = (
+                ImageFileDirectory_v2(known, prefix=head[:2]) for _ in range(2)
+            )
             with warnings.catch_warnings():
                 warnings.simplefilter('ignore')  # Damage raises further on.
+                file.seek(tags.next)
                 tags.load(file)
                 if Tag.ImageWidth not in tags:
                     raise OSError('it is truncated')
-                return cls(path, tags)
+                if tags.next:
+                    file.seek(tags.next)
+                    second.load(file)
+                # A second page may also be a smaller preview, or GDAL's mask.
+                is_stack = second.get(Tag.ImageWidth) == tags[Tag.ImageWidth]
+                is_mask = second.get(Tag.NewSubfileType, 0) & 4
+                return cls(path, tags, is_stack and not is_mask)
 
     @property
     def data_bands(self) -> list[int]:
@@ -81,7 +89,7 @@ class Tiff:
         return bool(
             self.dataset
             and self.is_upright
-            and not self.dataset.subdatasets
+            and not self._is_stack
             and self.photometric in (GREY, RGB, PALETTE, YCBCR)
         )
 
@@ -112,13 +120,19 @@ class Tiff:
     def missing(self, window: Window, bands: Sequence[int]) -> Any:
         """Return where each band is nodata or transparent, or else False."""
         flags = {x.name for x in self.dataset.mask_flag_enums[bands[0] - 1]}
-        # An alpha band that the user has picked is data.
-        is_picked = 'alpha' in flags and {*self.alphas} & {*bands}
-        if 'all_valid' in flags or is_picked:
-            return False
-        with reading(self.path), gdal():
-            masks = self.dataset.read_masks([*bands], window=spans(window))
-        return masks.transpose(1, 2, 0) == 0
+        missing: Any = False
+        if flags.isdisjoint(['all_valid', 'alpha']):
+            with reading(self.path), gdal():
+                masks = self.dataset.read_masks([*bands], window=spans(window))
+            missing = masks.transpose(1, 2, 0) == 0
+            if self.dataset.nodata == 0:
+                # A dark pixel may well be 0 in only some of its bands.
+                missing &= missing.all(2, keepdims=True)
+        # GDAL heeds alpha in some files only. One that is picked is data.
+        if alphas := [x for x in self.alphas[:1] if x not in bands]:
+            is_clear = self.read(window, alphas) == 0
+            missing = missing | is_clear.repeat(len(bands), 2)
+        return missing
 
     def _open(self) -> Any:
         import rasterio
@@ -152,8 +166,8 @@ def gdal() -> Iterator[None]:
     import rasterio
 
     with rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES), warnings.catch_warnings():
-        unplaced = rasterio.errors.NotGeoreferencedWarning
-        warnings.simplefilter('ignore', unplaced)
+        for kind in 'NotGeoreferencedWarning', 'NodataShadowWarning':
+            warnings.simplefilter('ignore', getattr(rasterio.errors, kind))
         yield
 
 

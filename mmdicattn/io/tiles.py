@@ -10,10 +10,13 @@ import numpy as np
 
 from mmdicattn.validation import check_counts, is_finite
 
+from .problems import LimitExceeded
+
 Shape = tuple[int, int]
 Window = tuple[slice, slice]  # Rows and columns, each with a start and a stop.
 
 MEMORY = 512  # The MiB that a tile may take by default.
+MAX_PIXELS = 2**28  # That are held at once.
 MAX_SCALE = 16
 GRID = 32  # The pyramid's last stride.
 # Labels, truth and the metric's copies of them, for each pixel of the file.
@@ -77,6 +80,16 @@ class Tiling:
 
     def tiles(self, shape: Shape) -> list[Tile]:
         down, across = map(self._spans, shape, self.axes)
+        H, W = (
+            max(x.stop - x.start for x, _ in side) for side in (down, across)
+        )
+        if H * W > MAX_PIXELS:
+            raise LimitExceeded(
+                f'At scale {self.scale:g}, one tile of a {shape[1]}x'
+                f'{shape[0]} image would cover {W}x{H}, past the limit of '
+                f'{MAX_PIXELS:,} pixels. Lower --memory, or shrink the file '
+                'first, as gdal_translate -outsize does, and raise --scale.'
+            )
         return [
             Tile((rows, columns), (core_rows, core_columns))
             for rows, core_rows in down

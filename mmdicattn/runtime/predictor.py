@@ -94,7 +94,7 @@ class Predictor:
         if self.scale is None:
             return None
         bands = self.reading.channels
-        needed = model_bytes(self.model, bands)
+        needed = model_bytes(self.model, bands, self.scale)
         test_cfg = self.model.test_cfg
         return Tiling.plan(test_cfg, self.scale, self._memory, bands, needed)
 

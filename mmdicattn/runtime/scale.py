@@ -31,8 +31,9 @@ def set_scale(cfg: Config, scale: float | None, memory: int | None) -> None:
         if not is_segmenter(cfg):
             raise ValueError('--scale is for segmenters.')
         _use_in_pipeline(dataset_of(cfg, 'test', 'val'), scale)
-        _choose_context(cfg.model)
         cfg.test_cfg = dict(cfg.get('test_cfg') or {}, type=_LOOP, scale=scale)
+    if fixed_scale(cfg):
+        _choose_context(cfg.model)
     if memory is not None:
         if fixed_scale(cfg) is None:
             raise ValueError('--memory sizes the tiles, and so needs --scale.')
@@ -56,12 +57,12 @@ def _use_in_pipeline(dataset: Any, scale: float) -> None:
         for step in dataset.pipeline
         if not re.search('Load|Resize', type_name(step))
     )
-    is_ours = type_name(dataset) in ('SegFolder', 'DubaiDataset')
+    mask = [x for x in dataset.pipeline if type_name(x) == 'LoadMask']
     dataset.pipeline = [
         dict(type='mmdicattn.LoadImage', **loader_arguments(dataset)),
         dict(type='mmdicattn.Resize', scale_factor=float(scale)),
         *others,
-        *([dict(type='mmdicattn.LoadMask')] if is_ours else []),
+        *mask,
         pack,
     ]
 
@@ -76,7 +77,12 @@ def _choose_context(model: Any) -> None:
             '--scale needs the size of the training crops, as '
             'model.data_preprocessor.size.'
         )
-    if settings.get('box', _is_local(model)):
+    takes_box = (
+        model.type == 'mmdicattn.EncoderDecoder'
+        and is_local(model.backbone)
+        and type_name(model.decode_head) in _LOCAL_HEADS
+    )
+    if settings.get('box', takes_box):
         model.test_cfg = dict(mode='whole', box=crop)
         model.data_preprocessor.test_cfg = dict(size_divisor=GRID)
     elif settings.get('mode') != 'slide':
@@ -85,17 +91,12 @@ def _choose_context(model: Any) -> None:
     model.test_cfg.labels_only = True
 
 
-def _is_local(model: Any) -> bool:
-    backbone = model.backbone
-    if (model.type, type_name(backbone)) != (
-        'mmdicattn.EncoderDecoder',
-        'DicAttnPyramid',
-    ):
-        return False
+def is_local(backbone: Mapping[str, Any]) -> bool:
+    """Whether, with a box, its features depend on their surroundings alone."""
     mixers = backbone.get('attn_cfg')
     mixers = mixers if isinstance(mixers, list | tuple) else [mixers]
     return (
-        all(type_name(x) in _LOCAL_MIXERS for x in mixers if x)
-        and type_name(model.decode_head) in _LOCAL_HEADS
+        type_name(backbone) == 'DicAttnPyramid'
+        and all(type_name(x) in _LOCAL_MIXERS for x in mixers if x)
         and 'BN' in backbone.get('norm_cfg', {}).get('type', 'BN')
     )

@@ -9,9 +9,11 @@ from unittest import mock
 import cv2
 import numpy as np
 import pytest
+import rasterio
 from own import MASK_COLOURS, photo, save, tagged, with_palette
 from PIL import Image
-from scenes import patches, save_tiff
+from rasterio.enums import ColorInterp
+from scenes import PLACE, patches, save_tiff
 
 from mmdicattn.io import cache, images
 from mmdicattn.io.encoding import Encoding
@@ -155,7 +157,10 @@ def test_nodata_is_filled_and_unlabelled(dtype, nodata):
     'write, encoding',
     [
         (lambda x: save_tiff(x, LABELS, **TILED), {}),
-        (lambda x: save_tiff(x, LABELS.astype('f4')), {}),
+        *[
+            (lambda x, t=t: save_tiff(x, LABELS.astype(t)), {})
+            for t in ('f4', 'f8', 'i8')
+        ],
         (
             lambda x: save_tiff(x, LABELS * np.uint16(300)),
             dict(values=[0, 300, 600]),
@@ -207,6 +212,45 @@ def test_crops_decode_a_png_once_until_it_changes(monkeypatch):
     found['img'][:] = 0  # Later steps may write in place.
     os.utime(save(image, 255 - RGB), (1, 1))
     assert np.array_equal(crop()['img'], 255 - RGB[..., ::-1])
+
+
+def test_a_nearly_full_disk_is_left_alone(monkeypatch, tmp_path):
+    monkeypatch.setattr(cache, 'MIN_PIXELS', 100)
+    monkeypatch.setenv('XDG_CACHE_HOME', str(tmp_path / 'cache'))
+    monkeypatch.setattr(
+        'shutil.disk_usage', lambda _: mock.Mock(total=1e9, free=1e7)
+    )
+    with pytest.warns(UserWarning, match='nearly full'):
+        raster = Raster(save(Path('a.png'), RGB), Reading(), mapped=True)
+    assert np.array_equal(raster.read(WINDOW).values, RGB[WINDOW][..., ::-1])
+    assert not Path('cache').exists()
+
+
+@pytest.mark.parametrize('count, nodata', [(6, None), (4, 121)])
+def test_alpha_counts_beside_more_bands_or_a_nodata_value(count, nodata):
+    values = bands(count, 'u1')
+    values[:9, :, -1] = 0
+    size = dict(height=70, width=90, count=count, dtype='uint8', **PLACE)
+    with rasterio.open('a.tif', 'w', nodata=nodata, **size) as file:
+        file.colorinterp = [*file.colorinterp[:-1], ColorInterp.alpha]
+        file.write(values.transpose(2, 0, 1))
+    missing = Raster(Path('a.tif'), own(values[..., :-1])).read().is_missing
+    assert np.array_equal(missing, values[..., -1] == 0)
+    with pytest.raises(ValueError, match='beside one tagged as transparency'):
+        Raster(Path('a.tif'), own(values))
+
+
+def test_a_thumbnail_or_a_mask_is_no_second_page():
+    small = dict(save_all=True, append_images=[Image.fromarray(RGB[:9, :9])])
+    slide, masked = save(Path('a.tif'), RGB, **small), Path('b.tif')
+    with rasterio.open(save_tiff(masked, RGB, **PLACE), 'r+') as file:
+        file.write_mask(LABELS > 0)
+    with mock.patch.object(Image, 'open', side_effect=AssertionError):
+        assert np.array_equal(
+            Raster(slide, Reading()).read().values[..., ::-1], RGB
+        )
+        missing = Raster(masked, Reading()).read().is_missing
+    assert np.array_equal(missing, LABELS == 0)
 
 
 def test_without_rasterio_pictures_are_read_and_bands_name_it(monkeypatch):

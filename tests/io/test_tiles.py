@@ -60,6 +60,15 @@ def test_tiles_follow_the_budget_and_not_the_image(scale):
     assert largest(512, 50_000) * scale**2 * 99 < 512 * 2**20
 
 
+def test_a_scale_at_which_one_tile_is_too_large_is_refused():
+    tiling = Tiling.plan(dict(mode='whole', box=(256, 256)), 0.01, 512, 3, 99)
+    assert len(tiling.tiles((9000, 9000))) == 1
+    with pytest.raises(
+        ValueError, match='At scale 0.01, one tile of a 90000x'
+    ):
+        tiling.tiles((90_000, 90_000))
+
+
 def test_an_overview_of_chunks_is_that_of_the_whole():
     image = np.random.default_rng(0).integers(255, size=(701, 555, 3))
     for square in True, False:

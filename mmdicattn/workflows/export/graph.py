@@ -121,7 +121,9 @@ def collect_metadata(predictor: Predictor) -> Metadata:
         if box := model.test_cfg.get('box'):
             metadata.update(box=list(box))
         if box or is_sliding:
-            metadata.update(model_bytes=model_bytes(model, reading.channels))
+            metadata.update(
+                model_bytes=model_bytes(model, reading.channels, 1)
+            )
         if model.out_channels == 1:
             metadata.update(threshold=model.decode_head.threshold)
         _check_windows(metadata, padding.get('size'))

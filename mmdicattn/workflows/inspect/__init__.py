@@ -43,6 +43,7 @@ def inspect(
     up: str = 'y',
     turn: str | None = None,
     image_bits: int | None = None,
+    bands: Sequence[int] | None = None,
     device: str | None = None,
 ) -> dict[str, dict[str, float]]:
     """Measure a model's attention layers, and write ``index.html``.
@@ -62,6 +63,7 @@ def inspect(
         turn: Rotate clouds, ``'y-to-z'`` or ``'z-to-y'``. Defaults to None.
         image_bits: How many bits of a 16-bit image make white. Defaults to
             the config's.
+        bands: The files' bands to read, as for ``predict``.
         device: Such as ``'cpu'``. Defaults to a GPU if there is one.
 
     Returns:
@@ -83,7 +85,7 @@ def inspect(
     _check_tasks(cfgs)
     source, out = Path(inputs), Path(out_dir)
     skip = _skip_outputs(source, out)
-    files = find_inputs(cfgs[0], source, skip, turn, image_bits)
+    files = find_inputs(cfgs[0], source, skip, turn, image_bits, bands)
     load = partial(_Model, device=choose_device(device), up=up)
 
     with atomic_outputs(out) as scratch:

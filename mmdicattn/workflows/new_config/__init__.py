@@ -11,11 +11,11 @@ import numpy as np
 from mmdicattn.io.atomic import atomic_outputs
 from mmdicattn.io.encoding import EXIF_MODES
 from mmdicattn.io.folders import class_of
-from mmdicattn.io.images import MAX_PIXELS, check_bits
+from mmdicattn.io.images import check_bits
 from mmdicattn.io.lettering import printable
 from mmdicattn.io.masks import format_value
 from mmdicattn.io.rasters import MAX_VALUES, Reading, check_bands
-from mmdicattn.io.tiles import Shape, check_scale
+from mmdicattn.io.tiles import MAX_PIXELS, Shape, check_scale
 from mmdicattn.io.transforms import OPENCV_BANDS
 from mmdicattn.models.pyramid import ARCHS
 from mmdicattn.validation import check_counts
@@ -216,6 +216,11 @@ def _view(data: DataPlan, plan: ModelPlan, short_side: int) -> Iterator[str]:
         yield (
             f'Bands: {reading.channels}, of {reading.dtype}, each normalised '
             'by its mean and deviation in the training images.'
+        )
+    elif reading.bits:
+        yield (
+            f'Their {reading.bits} bits are scaled to 8. To keep their own '
+            'values, name their bands with --bands.'
         )
     if data.scale:
         yield (

@@ -60,16 +60,16 @@ class BandSurvey:
                 'transparency, and is left out, but it looks like data. To '
                 'use it, name all the bands, as in --bands 1 2 3 4.'
             )
-        could_be_picture = (
-            all(count in (1, 3) for count, _ in self._examples)
-            and all(depth(dtype) != 'float' for _, dtype in self._examples)
-            and not self._has_negatives
-            and (self._peak is None or self._peak[0] < 2**16)
+        counts, types = map(set, zip(*self._examples, strict=True))
+        is_unsigned = types <= {'uint8', 'uint16'}
+        # Pillow also reads signed grey, if its values fit 16 bits.
+        fits = self._peak and self._peak[0] < 2**16 and not self._has_negatives
+        is_grey = counts == {1} and fits and 'float' not in map(depth, types)
+        could_be_picture = counts <= {1, 3} and (is_unsigned or is_grey)
+        # Values that leave most of 16 bits unused would lose their detail.
+        keeps_values = 'uint8' not in types and (
+            self._picked or not is_unsigned or self._is_dim()
         )
-        # Wide values that leave most of their range unused have no white.
-        is_deep = all(depth(dtype) != '8-bit' for _, dtype in self._examples)
-        is_dim = is_deep and self._peak is not None and self._peak[0] < 2**14
-        keeps_values = is_dim or (is_deep and bool(self._picked))
         if could_be_picture and (bits or needs_picture or not keeps_values):
             return BandPlan(Reading(self._bits(bits), self._picked))
         if bits:
@@ -78,6 +78,13 @@ class BandSurvey:
                 'keep their own values, so drop it.'
             )
         return self._own_bands()
+
+    def _is_dim(self) -> bool:
+        """A few bright pixels, such as a cloud's, do not count."""
+        if self._peak and self._peak[0] < 2**14:
+            return True
+        statistics = map(self._statistics, self._moments)
+        return all((mean + 3 * std).max() < 2**14 for mean, std in statistics)
 
     def _bits(self, given: int | None) -> int | None:
         if self._peak is None:
@@ -100,18 +107,21 @@ class BandSurvey:
                     f'{its_count} of {its_dtype}. Save all alike, or pick '
                     'bands that all have with --bands.'
                 )
+        mean, std = self._statistics(count)
+        reading = Reading(None, self._picked, dtype, _rounded(mean))
+        return BandPlan(reading, _rounded(np.where(std > 0, std, 1)))
+
+    def _statistics(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         weights, means, variances = np.stack(self._moments[count], 1)
         if (empty := np.flatnonzero(weights.sum(0) == 0)).size:
             band = (self._picked or range(1, count + 1))[empty[0]]
             raise BadData(
-                f'Band {band} has no data in any training image, such as '
-                f'{path}. Leave it out with --bands.'
+                f'Band {band} has no data in any training image. Leave it out '
+                'with --bands.'
             )
         mean = np.average(means, 0, weights)
         variance = np.average(variances + (means - mean) ** 2, 0, weights)
-        std = np.where(variance > 0, variance**0.5, 1)
-        reading = Reading(None, self._picked, dtype, _rounded(mean))
-        return BandPlan(reading, _rounded(std))
+        return mean, variance**0.5
 
     def _add_moments(self, values: np.ndarray, missing: Any) -> None:
         count = values.shape[2]

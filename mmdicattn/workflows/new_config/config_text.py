@@ -10,6 +10,7 @@ from mmdicattn.io.folders import Split
 from mmdicattn.io.rasters import Reading
 from mmdicattn.io.tiles import GRID
 from mmdicattn.runtime.config import load_config
+from mmdicattn.runtime.scale import is_local
 
 from .backbone import ModelPlan
 from .splits import Tags
@@ -96,7 +97,7 @@ def _segmenter(
         pipelines = _fitted_pipelines(plan, load, ignores)
     else:
         pipelines = _scaled_pipelines(plan, load, data.scale)
-        if plan.is_pyramid:
+        if is_local(plan.backbone):
             model['data_preprocessor']['test_cfg'] = dict(size_divisor=GRID)
             model['test_cfg'] = dict(mode='whole', box=_CROP)
         model['test_cfg']['labels_only'] = True

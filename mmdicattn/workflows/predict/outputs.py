@@ -13,7 +13,7 @@ from mmengine.config import Config
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from mmdicattn.io.atomic import atomic_file, require_space
+from mmdicattn.io.atomic import atomic_file, disk_usage
 from mmdicattn.io.encoding import Encoding
 from mmdicattn.io.labels import Style, png_writer, tiff_writer
 from mmdicattn.io.overlays import Painter, as_picture, distinct_colours
@@ -88,8 +88,12 @@ class Outputs:
         pixels = math.prod(shape)
         labels = _BYTES_PER_LABEL * len(self._styles) * pixels
         size = labels + 3 * min(pixels, PREVIEW_SIDE**2)
-        advice = 'Free some space, or choose another --out-dir'
-        require_space(self._folder, size, f'the outputs of {name}', advice)
+        if (free := disk_usage(self._folder).free) < size:
+            raise BadData(
+                f'The disk of {self._folder} has {free / 1e6:,.1f} MB free, '
+                f'and the outputs of {name} need about {size / 1e6:,.1f}. '
+                'Free some space, or choose another --out-dir.'
+            )
 
     @contextmanager
     def writing(
@@ -115,6 +119,9 @@ class Outputs:
             ]
             yield write
             overlay.unlink(missing_ok=True)
+        for suffix in {'.png', '.tif'} - {*self._suffixes(name)}:
+            for kind in self._styles:  # An earlier run's would be stale.
+                self._path(kind, name, suffix).unlink(missing_ok=True)
         base = Image.fromarray(as_picture(image.pixels))
         picture = self._painter.overlay(base, labels.pixels)
         picture = self._painter.with_legend(picture, np.unique(labels.pixels))
@@ -128,6 +135,10 @@ class Outputs:
     ) -> Any:
         path, style = self._path(kind, name, suffix), self._styles[kind]
         if suffix == '.tif':
+            if kind == 'labels' and len(style.table) == 257:  # 255 is a class.
+                style = style._replace(
+                    table=np.array([*range(256), 65535], 'u2')
+                )
             tiff = Tiff.open(self._root / name)
             return tiff_writer(path, shape, style, tiff.place if tiff else {})
         is_stored = self._encoding and self._encoding.exif == 'stored'

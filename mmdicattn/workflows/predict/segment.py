@@ -2,22 +2,30 @@
 
 import math
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from mmengine.dist import all_gather_object, get_dist_info, is_main_process
 from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
 
-from mmdicattn.io.images import MAX_PIXELS
 from mmdicattn.io.problems import BadData, abbreviate
 from mmdicattn.io.rasters import Raster, stored_shape, too_large
 from mmdicattn.io.tiff import INSTALL, Tiff
-from mmdicattn.io.tiles import Overview, Shape, Tile, Tiling, shape_of, whole
+from mmdicattn.io.tiles import (
+    MAX_PIXELS,
+    Overview,
+    Shape,
+    Tile,
+    Tiling,
+    shape_of,
+    whole,
+)
 from mmdicattn.runtime.inputs import Images
 from mmdicattn.runtime.predictor import Model
 from mmdicattn.runtime.scale import resize_factor
@@ -27,6 +35,7 @@ from .outputs import PREVIEW_SIDE, Outputs, Piece
 T = TypeVar('T')
 # Warn of an image that is shrunk this many times more than in training.
 _MAX_SHRINK = 3
+_SECONDS_BETWEEN_LINES = 60
 
 
 def segment(
@@ -35,25 +44,25 @@ def segment(
     """Write what is not yet done, and return a row for each readable image."""
     tiling, (rank, processes) = model.tiling(), get_dist_info()
     plan = partial(_plan, model, tiling, files, outputs)
-    sizes = gather(plan, first_only=True)[0]
+    work: dict[Path, _Work] = gather(plan, first_only=True)[0]
     # All share the tiles of a file that would keep one process far too long.
-    limit = sum(sizes.values()) / processes / 2
-    shared = [x for x in sizes if tiling and sizes[x] > limit]
-    own = [x for x in sizes if x not in shared][rank::processes]
+    limit = sum(x.pixels for x in work.values()) / processes / 2
+    shared = [
+        name
+        for name, (pixels, tiles) in work.items()
+        if pixels > limit and tiles >= min(processes, len(work) + 1)
+    ]
+    own = [name for name in work if name not in shared][rank::processes]
 
-    with Progress(
-        *Progress.get_default_columns(),
-        TimeElapsedColumn(),
-        console=Console(stderr=True, quiet=rank > 0),
-        speed_estimate_period=600,
-    ) as bar:
-        total = sum(sizes[name] for name in [*shared, *own])
-        task, done = bar.add_task('Predicting', total=total), 0
-        job = _Job(model, tiling, files, outputs, partial(bar.advance, task))
+    total, done = sum(work[name].pixels for name in [*shared, *own]), 0
+    with _Bar(total, quiet=rank > 0) as bar:
+        job = _Job(model, tiling, files, outputs, bar.add)
         for name in *shared, *own:
             with files.noting_errors(name):
                 job.run(name, is_shared=name in shared)
-            bar.update(task, completed=(done := done + sizes[name]))
+            bar.update(
+                bar.task_ids[0], completed=(done := done + work[name].pixels)
+            )
     files.share_errors()
     return [
         dict(image=str(name), labels=str(outputs.label_path(name)))
@@ -74,6 +83,32 @@ def gather(function: Callable[[], T], first_only: bool = False) -> list[Any]:
     for failure in (x for x in results if isinstance(x, BadData)):
         raise failure
     return results
+
+
+class _Work(NamedTuple):
+    pixels: int
+    tiles: int
+
+
+class _Bar(Progress):
+    """A progress bar, which in a log file writes a line now and then."""
+
+    def __init__(self, pixels: int, quiet: bool) -> None:
+        super().__init__(
+            *Progress.get_default_columns(),
+            TimeElapsedColumn(),
+            console=Console(stderr=True, quiet=quiet),
+            speed_estimate_period=600,
+        )
+        self.add_task('Predicting', total=pixels)
+        self._printed = time.monotonic()
+
+    def add(self, pixels: int) -> None:
+        self.advance(self.task_ids[0], pixels)
+        is_due = time.monotonic() - self._printed > _SECONDS_BETWEEN_LINES
+        if is_due and not self.console.is_terminal:
+            self.console.print(self.get_renderable())
+            self._printed = time.monotonic()
 
 
 class _Job:
@@ -143,9 +178,10 @@ class _Job:
 
 def _plan(
     model: Model, tiling: Tiling | None, files: Images, outputs: Outputs
-) -> dict[Path, int]:
-    """Return the pixels of each image to do, from the headers alone."""
+) -> dict[Path, _Work]:
+    """Return the work on each image to do, from the headers alone."""
     shapes: dict[Path, Shape] = {}
+    work = {}
     finished = 0
     for name in files.names:
         with files.noting_errors(name):
@@ -156,7 +192,11 @@ def _plan(
             if outputs.is_done(name):
                 finished += 1
             else:
-                shapes[name] = shape
+                tiles = len(tiling.tiles(shape)) if tiling else 1
+                shapes[name], work[name] = (
+                    shape,
+                    _Work(math.prod(shape), tiles),
+                )
     if shapes:
         largest = max(shapes, key=lambda name: math.prod(shapes[name]))
         outputs.require_space(largest, shapes[largest])
@@ -165,7 +205,7 @@ def _plan(
         print(f'Keeping {finished} that are done already.', file=sys.stderr)
     for warning in _warnings(model, files.root, shapes):
         print(f'WARNING: {warning}', file=sys.stderr)
-    return {name: math.prod(shape) for name, shape in shapes.items()}
+    return work
 
 
 def _warnings(

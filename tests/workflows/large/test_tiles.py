@@ -63,6 +63,26 @@ def test_a_geotiff_gets_labels_in_its_place(truth, tmp_path):
     assert np.array_equal(masks, np.where(labels == 255, 255, labels * 10))
 
 
+def test_a_crs_that_needs_a_sidecar_is_kept(truth, tmp_path):
+    place = dict(PLACE, crs='+proj=eqearth +lon_0=20 +datum=WGS84')
+    path = save_tiff(tmp_path / 'a.tif', photo(truth[:50, :50]), **place)
+    (row,) = predict_files('rgb.pth', path, out_dir=tmp_path / 'out')
+    with rasterio.open(row['labels']) as file, rasterio.open(path) as source:
+        assert file.crs and file.crs == source.crs
+    assert not [*tmp_path.rglob('.*')]
+
+
+def test_a_pyramid_without_its_box_slides(truth, predict):
+    options = {'model.test_cfg.box': None}
+    windows = predict('rgb.pth', SCENE, cfg_options=options)
+    assert 0.8 < (windows == predict('rgb.pth', SCENE)).mean() < 1
+
+
+def test_other_datasets_are_not_scored_in_tiles(project, tmp_path):
+    with pytest.raises(ValueError, match='needs a mmdicattn.SegFolder'):
+        score('seg.py', 'seg.pth', scale=1, work_dir=tmp_path)
+
+
 def test_control_points_are_kept_too(truth, tmp_path):
     points = [
         GroundControlPoint(x, y, 55 + y, 25 - x)
@@ -251,6 +271,7 @@ def test_a_config_that_shrinks_warns_and_scale_cures_it(train, capsys):
     assert np.array_equal(read_tiff('predictions/labels/big.tif'), shrunk)
     tiled, message = run('big.tif', scale=1)
     assert 'WARNING' not in message
+    assert not Path('predictions/labels/big.png').exists()
     assert (tiled == truth).mean() > max(0.8, (shrunk == truth).mean() + 0.2)
 
     size = dict(height=20_000, width=20_000, count=1, dtype='uint8')

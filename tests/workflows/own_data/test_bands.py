@@ -96,6 +96,16 @@ def test_more_bands_than_opencv_resizes_need_a_scale(new_config):
     cli('train', 'my.py', *TWO_STEPS)
 
 
+@pytest.mark.parametrize('count, dtype', [(3, 'u2'), (3, 'i2'), (1, 'i2')])
+def test_a_few_bright_pixels_do_not_make_a_picture(new_config, count, dtype):
+    write(count, dtype, 40)
+    values = np.full((32, 40, count), 500, dtype)
+    values[0, 0] = 17_000
+    save_tiff(Path('images/0.tif'), values)
+    assert new_config().test_pipeline[0].dtype == np.dtype(dtype).name
+    cli('check-data', 'my.py')
+
+
 def test_files_that_disagree_are_named(new_config):
     write(5, 'u2')
     save_tiff(Path('images/3.tif'), np.ones((32, 40, 6), 'u2'))
