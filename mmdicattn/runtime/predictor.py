@@ -90,6 +90,10 @@ class Predictor:
         inputs = dict(img=image, img_shape=size, ori_shape=output_size or size)
         return pseudo_collate([self._pipeline(inputs)])
 
+    @torch.no_grad()
+    def __call__(self, image: np.ndarray, size: Shape | None = None) -> Any:
+        return self.model.test_step(self.batch(image, size))[0]
+
     def tiling(self) -> Tiling | None:
         if self.scale is None:
             return None
@@ -98,18 +102,15 @@ class Predictor:
         test_cfg = self.model.test_cfg
         return Tiling.plan(test_cfg, self.scale, self._memory, bands, needed)
 
-    @torch.no_grad()
     def labels(self, image: np.ndarray) -> np.ndarray:
         is_cheap = self.scale and getattr(self.model, 'skips_full_logits', 0)
         logits = 1 if is_cheap else self.model.out_channels
         size = bounded_size(image.shape[:2], logits)
-        sample = self.model.test_step(self.batch(image, size))[0]
-        return enlarge_labels(sample.pred_sem_seg.data[0], image.shape[:2])
+        labels = self(image, size).pred_sem_seg.data[0]
+        return enlarge_labels(labels, image.shape[:2])
 
-    @torch.no_grad()
     def scores(self, image: np.ndarray) -> np.ndarray:
-        sample = self.model.test_step(self.batch(image))[0]
-        return sample.pred_score.cpu().numpy()
+        return self(image).pred_score.cpu().numpy()
 
 
 def bounded_size(shape: Shape, logits: int) -> Shape:

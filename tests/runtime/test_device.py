@@ -13,7 +13,7 @@ from mmengine.device import get_device
 from mmdicattn.compat.runner_settings import runner_device
 from mmdicattn.runtime import device
 from mmdicattn.runtime.device import choose_device
-from mmdicattn.runtime.runner import _select_device, running
+from mmdicattn.runtime.runner import running
 from mmdicattn.workflows.train import train_config
 
 BRIEF = ['--cfg-options', 'train_cfg.max_iters=1']
@@ -148,10 +148,10 @@ def test_a_process_checks_only_its_own_gpu(monkeypatch, launcher, rank):
     monkeypatch.setenv('SLURM_LOCALID', '2')
     monkeypatch.setenv('OMPI_COMM_WORLD_LOCAL_RANK', '1')
     monkeypatch.setattr(
-        'mmdicattn.runtime.runner.check_device', touched.append
+        'mmdicattn.runtime.device.check_device', touched.append
     )
     monkeypatch.setattr(torch.cuda, 'set_device', touched.append)
-    _select_device('cuda', launcher)
+    device.select_device('cuda', launcher)
     assert touched == [f'cuda:{rank}'] * 2
 
 

@@ -311,7 +311,7 @@ def test_a_normalising_pipeline_is_refused():
     step = "dict(type='Normalize', mean=[0] * 3, std=[1] * 3)"
     pipeline = f'test_dataloader = dict(dataset=dict(pipeline=[{step}]))'
     save_model('segmenter_dicattn_camvid.py', LINEAR + pipeline)
-    with pytest.raises(ValueError, match='takes uint8'):
+    with pytest.raises(ValueError, match='takes plain pixels'):
         export('cfg.py', 'random.pth')
 
 
