@@ -123,6 +123,25 @@ Models:
       mPA: 59.03
       Training (s): 325.63
       Inference (ms): 20.86
+- Name: vit_dicattn_camvid
+  In Collection: Dic-Attn
+  Config: configs/frontier/vit_dicattn_camvid.py
+  Metadata:
+    Parameters: 293487
+    Training Data: CamVid (re-encoded copy)
+    Batch Size: 4
+    Learning Rate: 0.003
+    Seeds:
+    - 0
+    Training Resources: AMD EPYC, 1 thread
+  Results:
+  - Task: Semantic Segmentation
+    Dataset: CamVid
+    Metrics:
+      mIoU: 39.16
+      mPA: 54.1
+      Training (s): 289.69
+      Inference (ms): 25.95
 - Name: segformer-b0_camvid
   In Collection: Dic-Attn
   Config: configs/frontier/segformer-b0_camvid.py
@@ -190,15 +209,17 @@ Models:
     Learning Rate: 0.003
     Seeds:
     - 0
+    - 1
+    - 2
     Training Resources: AMD EPYC, 1 thread
   Results:
   - Task: Semantic Segmentation
     Dataset: Dubai
     Metrics:
-      mIoU: 64.4
-      mPA: 78.97
-      Training (s): 330.07
-      Inference (ms): 179.33
+      mIoU: 63.42
+      mPA: 78.0
+      Training (s): 334.51
+      Inference (ms): 240.4
 - Name: pyramid_conv_dubai
   In Collection: Dic-Attn
   Config: configs/pyramid_conv_dubai.py
