@@ -230,12 +230,33 @@ Models:
     Learning Rate: 0.01
     Seeds:
     - 0
+    - 1
+    - 2
     Training Resources: AMD EPYC, 1 thread
   Results:
   - Task: Semantic Segmentation
     Dataset: Dubai
     Metrics:
-      mIoU: 63.71
-      mPA: 77.79
-      Training (s): 304.33
-      Inference (ms): 246.95
+      mIoU: 63.03
+      mPA: 77.27
+      Training (s): 309.14
+      Inference (ms): 225.26
+- Name: pyramid-full_dicattn_camvid
+  In Collection: Dic-Attn
+  Config: configs/pyramid-full_dicattn_camvid.py
+  Metadata:
+    Parameters: 475199
+    Training Data: CamVid (re-encoded copy)
+    Batch Size: 4
+    Learning Rate: 0.003
+    Seeds:
+    - 0
+    Training Resources: AMD EPYC, 1 thread
+  Results:
+  - Task: Semantic Segmentation
+    Dataset: CamVid
+    Metrics:
+      mIoU: 56.31
+      mPA: 72.84
+      Training (s): 4223.6
+      Inference (ms): 37.28
