@@ -241,6 +241,63 @@ Models:
       mPA: 77.27
       Training (s): 309.14
       Inference (ms): 225.26
+- Name: vit_dicattn_dubai
+  In Collection: Dic-Attn
+  Config: configs/frontier/vit_dicattn_dubai.py
+  Metadata:
+    Parameters: 292905
+    Training Data: Dubai (re-encoded copy)
+    Batch Size: 4
+    Learning Rate: 0.003
+    Seeds:
+    - 0
+    Training Resources: AMD EPYC, 1 thread
+  Results:
+  - Task: Semantic Segmentation
+    Dataset: Dubai
+    Metrics:
+      mIoU: 61.53
+      mPA: 75.55
+      Training (s): 260.37
+      Inference (ms): 210.19
+- Name: segformer-b0_dubai
+  In Collection: Dic-Attn
+  Config: configs/frontier/segformer-b0_dubai.py
+  Metadata:
+    Parameters: 3716453
+    Training Data: Dubai (re-encoded copy)
+    Batch Size: 4
+    Learning Rate: 0.003
+    Seeds:
+    - 0
+    Training Resources: AMD EPYC, 1 thread
+  Results:
+  - Task: Semantic Segmentation
+    Dataset: Dubai
+    Metrics:
+      mIoU: 58.79
+      mPA: 73.48
+      Training (s): 491.69
+      Inference (ms): 935.52
+- Name: segnext-t_dubai
+  In Collection: Dic-Attn
+  Config: configs/frontier/segnext-t_dubai.py
+  Metadata:
+    Parameters: 4226149
+    Training Data: Dubai (re-encoded copy)
+    Batch Size: 4
+    Learning Rate: 0.003
+    Seeds:
+    - 0
+    Training Resources: AMD EPYC, 1 thread
+  Results:
+  - Task: Semantic Segmentation
+    Dataset: Dubai
+    Metrics:
+      mIoU: 58.11
+      mPA: 73.51
+      Training (s): 518.13
+      Inference (ms): 934.13
 - Name: pyramid-full_dicattn_camvid
   In Collection: Dic-Attn
   Config: configs/pyramid-full_dicattn_camvid.py
