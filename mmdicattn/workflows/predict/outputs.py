@@ -26,7 +26,7 @@ from mmdicattn.runtime.predictor import Model
 
 FOLDERS = 'labels', 'masks', 'overlays'
 PREVIEW_SIDE = 2048
-_BYTES_PER_LABEL = 1 / 32  # Compressed, those of satellite scenes take less.
+_BYTES_PER_LABEL = 1 / 32  # About that of a busy scene, once compressed.
 
 
 class Piece(NamedTuple):
