@@ -13,15 +13,12 @@ import numpy as np
 from mmdicattn.validation import check_counts
 
 from .folders import walk
+from .point_tables import read_table
 from .problems import BadData
-from .text import read_lines
 
 MIN_POINTS, MAX_POINTS = 16, 2048
 SUFFIXES = '.csv', '.npy', '.off', '.ply', '.pts', '.txt', '.xyz'
 _NOTES = 'readme', 'license', 'licence'
-_SEPARATORS = re.compile(r'\s*[,;]\s*|\s+')
-_NUMBER = re.compile(r'[-+]?(\.?\d|nan|inf)', re.I)
-_DECIMAL_COMMAS = re.compile(r'\d,\d.*[\s;]|[\s;].*\d,\d')
 
 
 class MissingExtra(ValueError):
@@ -71,7 +68,7 @@ def read_cloud(
         elif suffix in ('.off', '.ply'):
             points = _read_mesh(path, max_points)
         else:
-            points = _read_table(path)
+            points = read_table(path)
         points = _finite_points(points, path)
     except MissingExtra:
         raise
@@ -151,61 +148,6 @@ def _check_not_truncated(data: bytes) -> None:
     found = sum(not line.isspace() for line in body.splitlines(True))
     if found < promised:
         raise ValueError(f'it ends after {found} of its {promised} rows')
-
-
-def _read_table(path: Path) -> np.ndarray:
-    """Return a text file's columns x, y and z, or else its first three."""
-    lines = read_lines(path)
-    start = next((i for i, x in enumerate(lines) if _is_row(x[1])), len(lines))
-    columns = _xyz_columns([line for _, line in lines[:start]])
-    rows = [x for x in lines[start:] if not x[1].startswith(('#', '//'))]
-    if not rows:
-        raise ValueError('no line holds three numbers')
-    texts = [line for _, line in rows]
-    # In '1,5;2,5;3' and '1,5 2,5 3', the commas are decimal points.
-    if any(map(_DECIMAL_COMMAS.search, texts[:20])) and not any(
-        '.' in line or ', ' in line for line in texts
-    ):
-        texts = [line.replace(',', '.') for line in texts]
-    try:
-        comma = next((x for x in ',;' if x in texts[0]), None)
-        return np.loadtxt(
-            texts, delimiter=comma, usecols=columns, ndmin=2, quotechar='"'
-        )
-    except ValueError:  # Parse line by line, to accept it or name the line.
-        pairs = zip(rows, texts, strict=True)
-        return np.array([_parse_row(n, x, columns) for (n, _), x in pairs])
-
-
-def _fields(line: str) -> list[str]:
-    return [field.strip('"\'') for field in _SEPARATORS.split(line)]
-
-
-def _is_row(line: str) -> bool:
-    """Whether a line holds a point. A lone count belongs to the header."""
-    numbers = list(filter(_NUMBER.match, _fields(line)))
-    return len(numbers) > 1 and not line.startswith(('#', '//'))
-
-
-def _xyz_columns(header: list[str]) -> list[int]:
-    for line in reversed(header):
-        line = line.lower().lstrip('#/ ')
-        # A name may hold spaces, or be empty as that of pandas' index is.
-        names = re.split('[,;\t]', line)
-        names = [x.strip(' "\'') for x in names] if names[1:] else line.split()
-        if all(axis in names for axis in 'xyz'):
-            return [names.index(axis) for axis in 'xyz']
-    return [0, 1, 2]
-
-
-def _parse_row(number: int, line: str, columns: list[int]) -> list[float]:
-    fields = _fields(line)
-    try:
-        return [float(fields[column] or 'nan') for column in columns]
-    except (IndexError, ValueError):
-        raise ValueError(
-            f'line {number}, {line[:60]!r}, does not hold x, y and z'
-        ) from None
 
 
 def read_hdf5(path: Path, num_classes: int) -> tuple[np.ndarray, np.ndarray]:

@@ -127,6 +127,7 @@ def select_listed(
     known.update({canonical(name).strip(): [name] for name in names})
     chosen, problems = set(), []
     for number, line in read_lines(listing):
+        line = line.strip()
         cleaned = line.rstrip(',;').strip('"').replace('\\', '/')
         spellings = map(canonical, [line, cleaned.removeprefix('./')])
         if found := next((known[x] for x in spellings if x in known), None):

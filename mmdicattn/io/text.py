@@ -1,6 +1,7 @@
-"""Text files, as editors and spreadsheets save them."""
+"""Text files and tables, as editors and spreadsheets save them."""
 
 import codecs
+import csv
 from pathlib import Path
 
 
@@ -14,5 +15,15 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
         text = data.decode('utf-16', 'replace')
     else:
         text = data.decode('utf-8-sig', 'surrogateescape')
-    lines = enumerate(map(str.strip, text.splitlines()), 1)
+    # A tab at the start of a line ends an empty cell.
+    lines = enumerate((x.rstrip().lstrip(' ') for x in text.splitlines()), 1)
     return [(number, line) for number, line in lines if line]
+
+
+def split_cells(line: str, delimiter: str) -> list[str]:
+    """Split a table's line. A space stands for any run of white space."""
+    line = ' '.join(line.split()) if delimiter == ' ' else line
+    cells = next(
+        csv.reader([line], delimiter=delimiter, skipinitialspace=True)
+    )
+    return [cell.strip() for cell in cells]

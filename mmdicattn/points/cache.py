@@ -17,7 +17,7 @@ from mmdicattn.io.cache import cache_path
 from mmdicattn.io.clouds import read_cloud
 from mmdicattn.io.problems import BadData, raise_problems
 
-_READER_VERSION = 1  # Raise it whenever read_cloud gives other points.
+_READER_VERSION = 2  # Raise it whenever read_cloud gives other points.
 _SECONDS_WORTH_CACHING = 10
 
 

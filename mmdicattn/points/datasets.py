@@ -155,7 +155,8 @@ class ModelNet40(CloudDataset):
     def _label_listed(self, listing: Path) -> dict[Path, int]:
         """A class is looked up by its name, so all layouts share labels."""
         labels = {}
-        for number, name in read_lines(listing):
+        for number, line in read_lines(listing):
+            name = line.strip()
             kind = name.rpartition('_')[0]
             if kind not in self.CLASSES:
                 raise ValueError(

@@ -10,6 +10,13 @@ from mmdicattn.io.clouds import read_cloud
 
 POINTS = np.random.default_rng(0).normal(size=(40, 3)).round(4)
 WIDE = np.hstack([POINTS, POINTS[::-1]])
+
+
+def numbered(heading, row):
+    rows = (row.format(i, *point) for i, point in enumerate(POINTS))
+    return '\n'.join([heading, *rows])
+
+
 TEXTS = {
     'spaces': '\n'.join(lines(POINTS)),
     'commas': '\n'.join(lines(POINTS, ',')),
@@ -29,6 +36,16 @@ TEXTS = {
     'crlf and blanks': '\r\n' + '\r\n\r\n'.join(lines(POINTS)) + '\r\n\r\n',
     'decimal commas': '\n'.join(lines(POINTS, ';')).replace('.', ','),
     'quoted': '\n'.join(f'"{x}"' for x in lines(POINTS, '","')),
+    'ids': numbered('hit,sensor,pos_x,pos_y,pos_z', '{0},7,{1},{2},{3}'),
+    'units': numbered('ID,X (m),Y (m),Z (m)', '{0},{1},{2},{3}'),
+    'spaced units': numbered('id x [m] y [m] z [m]', '{0} {1} {2} {3}'),
+    'normals first': numbered('NormalX;PosX;PosY;PosZ', '{3};{1};{2};{3}'),
+    'survey': numbered('No,Northing,Easting,Elevation', '{0},{2},{1},{3}'),
+    'names': numbered('name\tx\ty\tz', 'pt {0}\t{1}\t{2}\t{3}'),
+    'tabbed index': numbered('\tx\ty\tz', '{0}\t{1}\t{2}\t{3}'),
+    'quoted commas': numbered('x,y,z', '"{1}","{2}","{3}"').replace('.', ','),
+    'spaced decimal commas': '\n'.join(lines(POINTS)).replace('.', ','),
+    'title': numbered('Scan 12,,\n,,\nx,y,z', '{1},{2},{3}') + '\n,,',
     'other order': '\n'.join(lines(POINTS[::-1])),
 }
 
@@ -111,6 +128,11 @@ def test_points_that_are_not_finite_are_dropped_with_a_warning(
         ('a.xyz', 'nan nan nan\n' * 20, 'has 0 finite points'),
         ('a.xyz', '1 2 3\n' * 20, 'all its points are the same'),
         ('a.xyz', TEXTS['spaces'] + '\n\n1 2', "line 42, '1 2'"),
+        ('a.xyz', numbered('', '{0} {1} {2} {3}'), 'line 2, .* may be an id'),
+        ('a.csv', numbered('a,b,c,d', '{0},{1},{2},{3}'), 'may be an id'),
+        ('a.csv', TEXTS['commas'].replace('.', ','), 'or half a decimal'),
+        ('a.csv', TEXTS['header'].replace('.', ','), 'line 2, .* not hold x'),
+        ('a.csv', numbered('a_x,b_x,y,z', '0,{1},{2},{3}'), 'name one axis'),
         ('a.npy', np.zeros((20, 2)), r'shape is \(20, 2\)'),
         ('a.npy', np.array([{}]), 'Object arrays'),
         ('a.off', 'OFF\n3 1 0\n0 0 0\n1 0 0\n2 0 0\n3 0 1 2', 'no area'),

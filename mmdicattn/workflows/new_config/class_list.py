@@ -1,6 +1,5 @@
 """A user's list of classes: names, alone or with a value or a colour."""
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -9,15 +8,16 @@ from typing import NamedTuple
 
 from mmdicattn.io.masks import MAX_CLASSES, Colour
 from mmdicattn.io.problems import BadData
-from mmdicattn.io.text import read_lines
+from mmdicattn.io.text import read_lines, split_cells
 
-_GAP = r'["\']?[\s,;:=]+["\']?'
+_GAP = r'[\s,;:=]+'
 _NAME, _VALUE = r'(?P<name>.+?)', r'(?P<value>-?\d+)'
 _COLOUR = rf'(?P<colour>#[0-9a-fA-F]{{6}}|[(\[]?\d+{_GAP}\d+{_GAP}\d+[)\]]?)'
-# A file has the first format that matches every line, with distinct names.
+# A list without headings has the first format that matches every line.
 _LINE_FORMATS = [
-    re.compile(rf'["\']?{_GAP.join(columns)}["\']?')
+    re.compile(_GAP.join(columns))
     for columns in [
+        (_VALUE, _NAME, _COLOUR, r'\d+'),  # 3D Slicer adds an opacity.
         (_VALUE, _NAME, _COLOUR),
         (_VALUE, _COLOUR, _NAME),
         (_NAME, _VALUE, _COLOUR),
@@ -27,20 +27,21 @@ _LINE_FORMATS = [
         (_NAME, _VALUE),
     ]
 ]
-_HEADING = re.compile(
-    r'((class(es)?|labels?|names?|ids?|index|values?|colou?r|hex|rgb|red|'
-    r'green|blue|[rgb])(\W+|_|$))+'
-)
-_HEADING_WORDS = re.compile(r'class|label|name')
-# The role of a spreadsheet's column, by its heading.
+# The role of a column, by its heading.
 _COLUMNS = dict(
-    value=r'.*(id|index|value)',
-    name=r'((class|label).?)?name',
+    value=r'(.*[ _]|class|label|train|category|pixel)?(id|index|value)',
+    name=r'((class|label|category).?)?names?',
+    either='class(es)?|labels?|categor(y|ies)',
     red='r|red',
     green='g|green',
     blue='b|blue',
-    colour='colou?r|hex|rgb',
+    colour='colou?r(.?(rgb|hex))?|hex|rgb',
 )
+# Comments, Excel's hint of the delimiter, and labelme's entry without a value.
+_SKIPPED = re.compile(r'#(?![0-9a-fA-F]{6}\b).*|[\s,;:"]*|sep=.|__ignore__')
+
+Lines = dict[int, str]  # By their numbers.
+Rows = dict[int, dict[str, str]]  # Each line's name, value and colour.
 
 
 class ClassList(NamedTuple):
@@ -51,35 +52,32 @@ class ClassList(NamedTuple):
 
 
 def read_class_list(path: Path) -> ClassList:
-    lines = _class_lines(path)
-    if not 2 <= len(lines) <= MAX_CLASSES:
+    lines = {n: x for n, x in read_lines(path) if not _SKIPPED.fullmatch(x)}
+    for number in (n for n in lines if re.search('[\udc80-\udcff]', lines[n])):
         raise BadData(
-            f'{path} lists {len(lines):,} classes, and 2 to {MAX_CLASSES:,} '
+            f'Line {number} of {path} is not UTF-8. Save it as that.'
+        )
+    first = next(iter(lines.values()), '')
+    delimiter = next((x for x in '\t;,' if x in first), ',')
+    if len(lines) == 1:  # All on one line.
+        lines = dict(enumerate(filter(None, split_cells(first, delimiter)), 1))
+    rows = _by_headings(path, lines) or _by_format(path, lines, delimiter)
+    if not 2 <= len(rows) <= MAX_CLASSES:
+        raise BadData(
+            f'{path} lists {len(rows):,} classes, and 2 to {MAX_CLASSES:,} '
             'are needed. Put one on each line, the background too.'
         )
-    for line_format in _LINE_FORMATS:
-        matches = list(map(line_format.fullmatch, lines.values()))
-        rows = [match.groupdict() for match in matches if match]
-        names = [row['name'] for row in rows]
-        if len(set(names)) < len(rows):
-            # 'grade 1' and 'grade 2' are two names, and not one with values.
-            values = {row.get('value') or row['colour'] for row in rows}
-            if len(values) == len(lines) and len(set(names)) > 1:
-                _refuse_repeats(path, names)
-            continue
-        if len(rows) == len(lines):
-            return _from_rows(path, rows)
-        # One broken line must not turn the others' values into names.
-        most_match = 2 * len(rows) > len(lines)
-        if most_match and not ('value' in rows[0] and 'colour' in rows[0]):
-            number = [*lines][matches.index(None)]
-            raise BadData(
-                f'Line {number} of {path}, {lines[number]!r}, lacks the value '
-                'or colour that the others have. Write all lines alike.'
-            )
-    names = [line.strip('"') for line in lines.values()]
+    names, values, colours = [], [], []
+    for number, row in rows.items():
+        value, colour = row.get('value', '0'), row.get('colour', '0 0 0')
+        rgb = parse_colour(colour)
+        if not (row['name'] and re.fullmatch(_VALUE, value) and rgb):
+            raise _unlike_the_others(path, number, lines)
+        names.append(row['name'])
+        values += [int(value)] if 'value' in row else []
+        colours += [rgb] if 'colour' in row else []
     _refuse_repeats(path, names)
-    return ClassList(path, names)
+    return ClassList(path, names, values or None, colours or None)
 
 
 def parse_colour(text: str) -> Colour | None:
@@ -93,79 +91,115 @@ def parse_colour(text: str) -> Colour | None:
     return colour
 
 
+def _by_headings(path: Path, lines: Lines) -> Rows | None:
+    """Read a table, whose headings may stand below a title."""
+    for top in [*lines][:3]:
+        delimiter = next((x for x in '\t;,' if x in lines[top]), ' ')
+        heading = [lines[top]] if _columns([lines[top]]) else []
+        heading = heading or split_cells(lines[top], delimiter)
+        columns = _columns(heading)
+        is_title = delimiter == ' ' and len(columns) < len(heading)
+        if len(columns) > (top != min(lines)) and not is_title:
+            break
+    else:
+        return None
+    below = {number: lines[number] for number in lines if number > top}
+    if re.fullmatch('labels?', lines[top], re.I):
+        raise BadData(
+            f'Line {top} of {path}, {lines[top]!r}, may be a heading or a '
+            'class. Remove it, or give each class its value: "0 label".'
+        )
+    if delimiter == ' ':  # Names may hold spaces, so only the formats tell.
+        return _by_format(path, below, ',')
+    for role in (x for x in columns if columns[x][1:]):
+        raise BadData(
+            f'{path} has several columns for the {role}: '
+            f'{", ".join(heading[i] for i in columns[role])}. Keep the one '
+            'that the masks use.'
+        )
+    rows = {}
+    for number, line in below.items():
+        cells = split_cells(line, delimiter) + [''] * len(heading)
+        if any(cells[len(heading) :]):  # An unquoted colour, or a long name.
+            return _by_format(path, below, delimiter)
+        name = cells[columns['name'][0]]
+        row = {x: re.sub(r'\.0+$', '', cells[columns[x][0]]) for x in columns}
+        if {'red', 'green', 'blue'} <= row.keys():
+            row['colour'] = '{red} {green} {blue}'.format(**row)
+        rows[number] = dict(row, name=name)
+    return rows
+
+
+def _columns(heading: Sequence[str]) -> dict[str, list[int]]:
+    columns = {
+        role: found
+        for role, pattern in _COLUMNS.items()
+        if (
+            found := [
+                i
+                for i, x in enumerate(heading)
+                if re.fullmatch(pattern, x, re.I)
+            ]
+        )
+    }
+    if either := columns.pop('either', None):
+        # Beside a column of names, 'class' or 'label' is the value.
+        role = 'value' if 'name' in columns else 'name'
+        columns[role] = sorted(columns.get(role, []) + either)
+    return columns if 'name' in columns else {}
+
+
+def _by_format(path: Path, lines: Lines, delimiter: str) -> Rows:
+    """Read lines such as '3 road', or else names alone."""
+    texts = {
+        number: '\t'.join(split_cells(line, delimiter))
+        if '"' in line
+        else line
+        for number, line in lines.items()
+    }
+    texts = {number: x.strip(',;: \t') for number, x in texts.items()}
+    for line_format in _LINE_FORMATS:
+        matches = {n: line_format.fullmatch(x) for n, x in texts.items()}
+        rows = {n: x.groupdict() for n, x in matches.items() if x}
+        names = [_unquoted(row['name']) for row in rows.values()]
+        if len(set(names)) < len(rows):
+            # 'grade 1' and 'grade 2' are two names, and not one with values.
+            values = {x.get('value') or x['colour'] for x in rows.values()}
+            if len(values) == len(lines) and len(set(names)) > 1:
+                _refuse_repeats(path, names)
+        elif len(rows) == len(lines):
+            _refuse_numbers_in_names(path, texts)
+            pairs = zip(rows.items(), names, strict=True)
+            return {n: dict(row, name=name) for (n, row), name in pairs}
+        # One broken line must not turn the others' values into names.
+        elif 2 * len(rows) > len(lines) and line_format.groups == 2:
+            raise _unlike_the_others(path, min(lines.keys() - rows), lines)
+    return {number: dict(name=text) for number, text in texts.items()}
+
+
+def _unquoted(name: str) -> str:
+    return re.sub(r'''^(['"])(.*)\1$''', r'\2', name)
+
+
+def _refuse_numbers_in_names(path: Path, lines: Lines) -> None:
+    ends = [re.fullmatch(r'\D*[^\W\d] (\d+)', x) for x in lines.values()]
+    numbers = [int(match[1]) for match in ends if match]
+    if lines and all(ends) and min(numbers) > 1 and max(numbers) > 255:
+        number, line = min(lines.items())
+        raise BadData(
+            f'In line {number} of {path}, {line!r}, the number may be a mask '
+            'value or part of the name. Put the value first: "0 Boeing 737".'
+        )
+
+
+def _unlike_the_others(path: Path, number: int, lines: Lines) -> BadData:
+    return BadData(
+        f'Line {number} of {path}, {lines[number]!r}, lacks the value or '
+        'colour that the others have. Write all lines alike.'
+    )
+
+
 def _refuse_repeats(path: Path, names: Sequence[str]) -> None:
     for name, count in Counter(names).most_common(1):
         if count > 1:
             raise BadData(f'{path} lists {name!r} twice. Rename one.')
-
-
-def _class_lines(path: Path) -> dict[int, str]:
-    """Return the lines that name a class, by line number."""
-    rows = {}
-    for number, line in read_lines(path):
-        if re.search('[\udc80-\udcff]', line):
-            raise BadData(
-                f'Line {number} of {path} is not UTF-8. Save it as that.'
-            )
-        # labelme's list begins with __ignore__, which has no value.
-        if not re.fullmatch(r'#(\s.*)?|[\s,;:"]*|__ignore__|sep=.', line):
-            rows[number] = line.rstrip(',;: \t')
-    if len(rows) == 1:  # All on one line.
-        names = re.split(r'\s*[,;\t]\s*', rows[min(rows)])
-        return dict(enumerate(names, 1))
-    if rows and (table := _table_lines(path, rows)):
-        return table
-    first = next(iter(rows.values()), '').lower().lstrip('#" ')
-    if _HEADING.fullmatch(first) and _HEADING_WORDS.search(first):
-        del rows[min(rows)]
-    return rows
-
-
-def _from_rows(path: Path, rows: Sequence[dict[str, str]]) -> ClassList:
-    names = [row['name'] for row in rows]
-    values = [int(row['value']) for row in rows if 'value' in row]
-    colours = [
-        parse_colour(row['colour']) or () for row in rows if 'colour' in row
-    ]
-    return ClassList(path, names, values or None, colours or None)
-
-
-def _table_lines(path: Path, rows: dict[int, str]) -> dict[int, str] | None:
-    """Rewrite a table with headings as 'value name colour', if it is one."""
-    first = next(iter(rows.values()))
-    delimiter = next((x for x in '\t;,' if x in first), ',')
-    heading, *table = (
-        [cell.strip() for cell in next(csv.reader([x], delimiter=delimiter))]
-        for x in rows.values()
-    )
-    heading = [cell.lower().lstrip('# ') for cell in heading]
-    columns = {
-        role: [i for i, x in enumerate(heading) if re.fullmatch(pattern, x)]
-        for role, pattern in _COLUMNS.items()
-    }
-    # Beside a column of names, 'class' or 'label' is the value.
-    columns['value' if columns['name'] else 'name'] += [
-        i for i, cell in enumerate(heading) if cell in ('class', 'label')
-    ]
-    if columns['red']:
-        del columns['colour']
-    used = [column for found in columns.values() for column in found]
-    if not (columns['name'] and used[1:] and table) or any(
-        not max(used) < len(cells) <= len(heading) for cells in table
-    ):
-        return None
-    for role, found in columns.items():
-        if found[1:]:
-            raise BadData(
-                f'{path} has several columns for the {role}: '
-                f'{", ".join(heading[i] for i in found)}. Keep the one that '
-                'the masks use.'
-            )
-    lines = (
-        ' '.join(
-            x[i] if i in columns['name'] else re.sub(r'\.0+$', '', x[i])
-            for i in used
-        )
-        for x in table
-    )
-    return dict(zip([*rows][1:], lines, strict=True))
