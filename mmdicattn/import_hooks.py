@@ -35,6 +35,7 @@ PATCHES = {
         'bases',
         'config_text',
         'config_dump',
+        'pretrained',
     ],
     'mmcv': ['missing_ops'],
     'mmpretrain.utils.dependency': ['multimodal'],

@@ -11,6 +11,7 @@ from mmdicattn.checkpoint.formats import (
     load_strictly,
     stamp,
 )
+from mmdicattn.compat.pretrained import require_shared_keys
 from mmdicattn.registry import HOOKS
 
 from .helpers import checkpointed_model, unwrap_model
@@ -22,7 +23,8 @@ class CheckpointFitHook(Hook):
     """Stamp checkpoints, and refuse to test or resume one that does not fit.
 
     The Runner alone would list the keys, and go on with random weights in
-    their place. Fine-tuning with ``load_from`` may still load a part.
+    their place. Fine-tuning with ``load_from`` may still load a part, but
+    not nothing.
     """
 
     def before_save_checkpoint(
@@ -40,8 +42,15 @@ class CheckpointFitHook(Hook):
         loops = runner._train_loop, runner._val_loop, runner._test_loop
         running = next((x for x in loops if isinstance(x, BaseLoop)), None)
         fine_tunes = running is runner._train_loop and not runner._resume
-        if running is None or fine_tunes or not isinstance(runner, Runner):
+        if running is None or not isinstance(runner, Runner):
             return
+        if fine_tunes:
+            saved = checkpoint.get('state_dict', checkpoint)
+            keys = [key.removeprefix('module.') for key in saved]
+            advice = 'Remove {!r} from the start of its keys.'
+            return require_shared_keys(
+                unwrap_model(runner), keys, name, advice
+            )
         load_strictly(checkpointed_model(runner), checkpoint, name)
         check_class_order(checkpoint, running.dataloader.dataset, name)
 

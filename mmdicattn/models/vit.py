@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from mmcv.cnn import build_norm_layer
 from mmengine.model import BaseModule
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from mmdicattn.ops.modes import holds_statically
 from mmdicattn.registry import MODELS
@@ -25,6 +26,7 @@ from .stems import build_stem
 
 Size = tuple[int, int]
 _LAYER_NORM = MappingProxyType(dict(type='LN'))
+_GELU = MappingProxyType(dict(type='GELU'))
 
 
 @MODELS.register_module()
@@ -64,12 +66,25 @@ class DicAttnViT(BaseModule):
             position and are not part of the output. Defaults to 0.
         layer_scale_init_value: Above 0, each branch of a block gets a learned
             scale for every channel, which starts here. Defaults to 0.
+        output_cls_token: Return ``[map, class token]`` for each block, as
+            DPT's head wants. Defaults to False.
+        interpolate_mode: How positions are resized: ``'bicubic'``, the
+            default, or ``'bilinear'``.
+        norm_eval: Keep BatchNorm's statistics fixed. Defaults to False.
+        pretrained: A checkpoint, as a short form of ``init_cfg``.
+        num_heads: For the mixers that have heads, which Dic-Attn has not.
+        qkv_bias: Without effect. A mixer's options go in ``attn_cfg``.
+        attn_drop_rate: Likewise.
+        act_cfg: Only GELU, the default.
 
     Example:
         >>> backbone = DicAttnViT(embed_dims=32, num_layers=2)
         >>> backbone(torch.randn(1, 3, 50, 70))[0].shape
         torch.Size([1, 32, 4, 5])
     """
+
+    # The defaults for old pickles, which lack them.
+    output_cls_token, norm_eval, interpolate_mode = False, False, 'bicubic'
 
     def __init__(
         self,
@@ -93,8 +108,31 @@ class DicAttnViT(BaseModule):
         init_cfg: Cfg | Sequence[Cfg] | None = None,
         num_register_tokens: int = 0,
         layer_scale_init_value: float = 0.0,
+        output_cls_token: bool = False,
+        interpolate_mode: str = 'bicubic',
+        norm_eval: bool = False,
+        pretrained: str | None = None,
+        num_heads: int | None = None,
+        qkv_bias: bool = True,
+        attn_drop_rate: float = 0.0,
+        act_cfg: Cfg = _GELU,
     ) -> None:
+        if pretrained and init_cfg:
+            raise ValueError('Give pretrained or init_cfg, and not both.')
+        if pretrained:
+            init_cfg = dict(type='Pretrained', checkpoint=pretrained)
         super().__init__(init_cfg)
+        if output_cls_token and not with_cls_token:
+            raise ValueError('output_cls_token needs with_cls_token.')
+        if interpolate_mode not in ('bicubic', 'bilinear'):
+            raise ValueError(
+                "interpolate_mode must be 'bicubic' or 'bilinear', got "
+                f'{interpolate_mode!r}.'
+            )
+        if dict(act_cfg) != _GELU:
+            raise ValueError(f'act_cfg must be GELU, got {act_cfg!r}.')
+        self.output_cls_token, self.norm_eval = output_cls_token, norm_eval
+        self.interpolate_mode = interpolate_mode
         check_counts(
             patch_size=patch_size, embed_dims=embed_dims, num_layers=num_layers
         )
@@ -133,6 +171,7 @@ class DicAttnViT(BaseModule):
                 with_cp,
                 index,
                 layer_scale_init_value,
+                num_heads,
             )
             for index, cfg in enumerate(mixers)
         )
@@ -144,7 +183,7 @@ class DicAttnViT(BaseModule):
         self._init_default_weights()
         self._freeze()
 
-    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, images: Tensor) -> tuple[Any, ...]:
         """Return one (B, C, H, W) map for each of ``out_indices``.
 
         H and W are the image's sides over ``patch_size``, rounded up.
@@ -159,14 +198,19 @@ class DicAttnViT(BaseModule):
                 x = self.ln1(x)
             if index in self.out_indices:
                 patches = x[:, -H * W :]
-                outs.append(patches.mT.unflatten(2, (H, W)).contiguous())
+                out: Any = patches.mT.unflatten(2, (H, W)).contiguous()
+                if self.output_cls_token:
+                    out = [out, x[:, -H * W - 1]]
+                outs.append(out)
         return tuple(outs)
 
     def _embed(self, images: Tensor) -> tuple[Tensor, Size]:
         """Return the first block's input: registers, class token, patches."""
         x, grid = self.patch_embed(images)
         x = _prepend(self.cls_token, x)
-        x = x + _resize_positions(self.pos_embed, self._grid, grid)
+        x = x + _resize_positions(
+            self.pos_embed, self._grid, grid, self.interpolate_mode
+        )
         return self.drop_after_pos(_prepend(self.register_tokens, x)), grid
 
     def get_layer_depth(self, name: str, prefix: str = '') -> tuple[int, int]:
@@ -181,6 +225,9 @@ class DicAttnViT(BaseModule):
         super().train(mode)
         for module in self._frozen_modules():
             module.eval()
+        for module in self.modules() if self.norm_eval else ():
+            if isinstance(module, _BatchNorm):
+                module.eval()
         return self
 
     def _init_default_weights(self) -> None:
@@ -223,7 +270,9 @@ class DicAttnViT(BaseModule):
                 if saved_grid is None
                 else saved_grid.long().tolist()
             )
-            resized = _resize_positions(saved, (H, W), self._grid)
+            resized = _resize_positions(
+                saved, (H, W), self._grid, self.interpolate_mode
+            )
             state_dict[prefix + 'pos_embed'] = _match_prefix(
                 resized, self.pos_embed
             )
@@ -250,7 +299,9 @@ def patch_grid(img_size: int | Sequence[int], patch: int) -> Size:
     return max(sides[0] // patch, 1), max(sides[1] // patch, 1)
 
 
-def _resize_positions(positions: Tensor, old: Size, new: Size) -> Tensor:
+def _resize_positions(
+    positions: Tensor, old: Size, new: Size, mode: str
+) -> Tensor:
     """Resample (1, P + H * W, C) positions, and keep the P before the grid."""
     if holds_statically(old[0] == new[0]) and holds_statically(
         old[1] == new[1]
@@ -258,7 +309,7 @@ def _resize_positions(positions: Tensor, old: Size, new: Size) -> Tensor:
         return positions
     num_prefix = positions.shape[1] - old[0] * old[1]
     grid = positions[:, num_prefix:].mT.unflatten(2, old)
-    grid = F.interpolate(grid, new, mode='bicubic', align_corners=False)
+    grid = F.interpolate(grid, new, mode=mode, align_corners=False)
     return torch.cat([positions[:, :num_prefix], grid.flatten(2).mT], dim=1)
 
 

@@ -15,6 +15,7 @@ from mmengine.config.utils import MODULE2PACKAGE
 from mmengine.dataset import InfiniteSampler
 from mmengine.dist import utils as dist_utils
 from mmengine.infer import BaseInferencer
+from mmengine.model import PretrainedInit
 from mmengine.optim import AmpOptimWrapper, OptimWrapper
 from mmengine.runner import (
     EpochBasedTrainLoop,
@@ -57,6 +58,7 @@ FIXED = dict(
     latest=[(runner_module, 'find_latest_checkpoint', lambda x: x.glob('*'))],
     loaders=[(EpochBasedTrainLoop, 'load_state_dict', harmless)],
     missing_ops=[(compat.missing_ops, 'find_spec', lambda name: True)],
+    pretrained=[(PretrainedInit, '__call__', harmless)],
     resume=[(InfiniteSampler, 'skip', harmless)],
     safe_loading=[(torch.serialization, 'get_safe_globals', lambda: ALLOWED)],
     safe_saving=[

@@ -33,8 +33,9 @@ def replace_attention(model: Model, **layer_args: Any) -> Model:
 
     Args:
         model: Any module that holds a ViT or Swin of mmseg, mmpretrain or
-            timm, a ``MixVisionTransformer``, torch's encoder layers or
-            mmcv's ``BaseTransformerLayer``.
+            timm, a ``MixVisionTransformer``, the ViT, DINOv2 or SegFormer of
+            transformers, torchvision's ViT, torch's encoder layers or mmcv's
+            ``BaseTransformerLayer``.
         **layer_args: The arguments of ``DicAttn``, but for ``embed_dims``.
 
     Returns:
@@ -103,7 +104,8 @@ def _checked_targets(model: nn.Module) -> list[_Target]:
     raise ValueError(
         f'Found no self-attention to replace inside {type(model).__name__}. '
         'replace_attention knows the ViT and Swin of mmseg, mmpretrain and '
-        "timm, MixVisionTransformer, torch's TransformerEncoderLayer and "
+        "timm, MixVisionTransformer, today's ViT, DINOv2 and SegFormer of "
+        "transformers, torchvision's ViT, torch's TransformerEncoderLayer and "
         "mmcv's BaseTransformerLayer."
     )
 
@@ -150,6 +152,7 @@ def _warn_of_class_token(targets: list[_Target]) -> None:
         warnings.warn(
             'This model gives its head only the class token, which reads '
             'little from Dic-Attn. Pool the patches instead: '
-            "out_type='avg_featmap' in mmpretrain, global_pool='avg' in timm.",
+            "out_type='avg_featmap' in mmpretrain, global_pool='avg' in timm, "
+            'and elsewhere a head of your own.',
             stacklevel=3,
         )

@@ -74,8 +74,31 @@ class TimmDicAttn(nn.Module):
         return self.proj_drop(self.dic_attn(x, None, mask))
 
 
+class TransformersDicAttn(nn.Module):
+    """For ViT and DINOv2 of transformers, whose blocks add the dropout."""
+
+    def __init__(self, old: Any, **layer_args: Any) -> None:
+        super().__init__()
+        self.dic_attn = DicAttn(old.o_proj.out_features, **layer_args)
+
+    def forward(
+        self, x: Tensor, attention_mask: Tensor | None = None, **_: Any
+    ) -> tuple[Tensor, None]:
+        refuse_pairwise(attention_mask, False)
+        return self.dic_attn(x, None, None), None
+
+
+class SegformerDicAttn(TransformersDicAttn):
+    """For its SegFormer. At linear cost, nothing is subsampled."""
+
+    def forward(  # type: ignore[override]
+        self, x: Tensor, height: int, width: int, **_: Any
+    ) -> tuple[Tensor, None]:
+        return self.dic_attn(x, (height, width)), None
+
+
 class TorchDicAttn(nn.Module):
-    """For the ``self_attn`` of ``nn.TransformerEncoderLayer``."""
+    """For the ``self_attn`` of torch's and torchvision's encoders."""
 
     # This turns off the encoder layer's fused kernel, which skips this module.
     _qkv_same_embed_dim = False

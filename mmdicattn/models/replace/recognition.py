@@ -8,12 +8,23 @@ from torch import nn
 
 from mmdicattn.layers import MMCVDicAttn
 
-from .adapters import MiTDicAttn, MMPretrainDicAttn, TimmDicAttn, TorchDicAttn
+from .adapters import (
+    MiTDicAttn,
+    MMPretrainDicAttn,
+    SegformerDicAttn,
+    TimmDicAttn,
+    TorchDicAttn,
+    TransformersDicAttn,
+)
 from .windows import SwinDicAttn, TimmSwinDicAttn
 
 _SEG = 'mmseg.models.backbones'
 _CLS = 'mmpretrain.models'
 _TIMM_VIT = 'timm.models.vision_transformer'
+_TORCHVISION_VIT = 'torchvision.models.vision_transformer'
+_VIT = 'transformers.models.vit.modeling_vit.ViT'
+_DINOV2 = 'transformers.models.dinov2.modeling_dinov2.Dinov2'
+_SEGFORMER = 'transformers.models.segformer.modeling_segformer.Segformer'
 
 
 class Replacement(NamedTuple):
@@ -57,6 +68,13 @@ def find_replacement(block: Any, old: Any) -> Replacement | None:
         in_encoder = isinstance(block, nn.TransformerEncoderLayer)
         if in_encoder and old is block.self_attn:
             return Replacement(TorchDicAttn, False)
+        if _is_stock(block, f'{_TORCHVISION_VIT}.EncoderBlock'):
+            return Replacement(TorchDicAttn, False)
+    elif hasattr(old, 'o_proj'):  # Older transformers nest it otherwise.
+        if any(_is_stock(old, f'{x}Attention') for x in (_VIT, _DINOV2)):
+            return Replacement(TransformersDicAttn, False)
+        if _is_stock(old, f'{_SEGFORMER}Attention'):
+            return Replacement(SegformerDicAttn, True)
     elif _is_stock(old, 'mmcv.cnn.bricks.transformer.MultiheadAttention'):
         if getattr(old, 'operation_name', None) == 'self_attn':
             return Replacement(_adapt_mmcv, True)
@@ -97,11 +115,18 @@ def reads_class_token(module: Any) -> bool:
     return (
         getattr(module, 'out_type', None) == 'cls_token'  # mmpretrain
         or getattr(module, 'global_pool', None) == 'token'  # timm
+        or _is_instance(module, f'{_TORCHVISION_VIT}.VisionTransformer')
+        or _is_instance(module, f'{_VIT}ForImageClassification')
     )
 
 
 def find_patch_projection(vit: Any) -> tuple[nn.Module, int] | None:
     """Return a ViT's patch projection, and its number of prefix tokens."""
+    if _is_instance(vit, f'{_TORCHVISION_VIT}.VisionTransformer'):
+        return vit.conv_proj, 1
+    kinds = f'{_VIT}Model', f'{_DINOV2}Model', f'{_DINOV2}Backbone'
+    if any(_is_instance(vit, kind) for kind in kinds):
+        return vit.embeddings.patch_embeddings.projection, 1
     if _is_instance(vit, f'{_SEG}.VisionTransformer'):
         name, num_prefix = 'projection', int(vit.with_cls_token)
     elif _is_instance(vit, f'{_CLS}.VisionTransformer'):
