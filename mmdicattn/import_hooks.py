@@ -38,6 +38,8 @@ PATCHES = {
         'pretrained',
     ],
     'mmcv': ['missing_ops'],
+    'mmseg.apis': ['inferencer'],
+    'mmseg.models.losses': ['losses'],
     'mmpretrain.utils.dependency': ['multimodal'],
 }
 

@@ -9,7 +9,6 @@ param_scheduler = [
     dict(type='PolyLR', power=1.0, by_epoch=False),
 ]
 train_cfg = dict(type='IterBasedTrainLoop', max_iters=800, val_interval=1000)
-tta_model = dict(type='mmdicattn.SegTTAModel')
 default_hooks = dict(
     checkpoint=dict(interval=400), timing=dict(type='mmdicattn.TimingHook')
 )

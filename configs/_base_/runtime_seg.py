@@ -11,7 +11,7 @@ val_evaluator = dict(
     type='IoUMetric', iou_metrics=['mIoU'], collect_device='gpu'
 )
 test_evaluator = val_evaluator
-tta_model = dict(type='SegTTAModel')
+tta_model = dict(type='mmdicattn.SegTTAModel')
 
 default_hooks = dict(
     logger=dict(type='LoggerHook', interval=50, log_metric_by_epoch=False),

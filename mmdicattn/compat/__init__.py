@@ -1,4 +1,4 @@
-"""Every patch to mmengine, mmcv and mmpretrain.
+"""Every patch to mmengine, mmcv, mmseg and mmpretrain.
 
 Each file says which failure it removes and when it can go. Its ``patch()``
 does nothing to a library without that fault, and runs when the library is

@@ -54,6 +54,8 @@ class LoadImage(BaseTransform):
         return Reading.of(vars(self))
 
     def transform(self, results: Results) -> Results:
+        if 'img_path' not in results:  # An inferencer has read the image.
+            return results | _image_fields(Pixels(results['img'], None))
         path, tile = results['img_path'], results.get('tile')
 
         def read() -> Results:

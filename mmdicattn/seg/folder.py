@@ -60,6 +60,7 @@ class SegFolder(BaseSegDataset):
         self.ignore_index = self._encoding.ignore_index
         # Checkpoints keep it, for `predict`.
         self._metainfo['mask_encoding'] = self._encoding.settings()
+        self.METAINFO = self._metainfo  # mmseg's tools read the classes here.
         if not lazy_init:
             self.full_init()
             self._record_image_size()

@@ -1,6 +1,7 @@
 """A segmentor that enlarges its class maps once, straight to their size."""
 
 import operator
+from itertools import chain
 from typing import Any
 
 import torch
@@ -87,6 +88,12 @@ class EncoderDecoder(segmentors.EncoderDecoder):
         if self.channels_last:
             inputs = inputs.contiguous(memory_format=torch.channels_last)
         return super().extract_feat(inputs)
+
+    def val_step(self, data: Any) -> SampleList:
+        return [*chain.from_iterable(map(super().val_step, _by_size(data)))]
+
+    def test_step(self, data: Any) -> SampleList:
+        return self.val_step(data)
 
     def predict(
         self, inputs: Tensor, data_samples: OptSampleList = None
@@ -200,11 +207,29 @@ class EncoderDecoder(segmentors.EncoderDecoder):
 
 @MODELS.register_module()
 class SegTTAModel(segmentors.SegTTAModel):
-    """mmseg's ``SegTTAModel``, which turns ``labels_only`` off."""
+    """mmseg's ``SegTTAModel``, which turns ``labels_only`` off.
+
+    With one output it averages the probabilities, to which mmseg would apply
+    the sigmoid again.
+    """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.module.test_cfg['labels_only'] = False
+
+    def merge_preds(self, data_samples_list: list[SampleList]) -> SampleList:
+        if self.module.out_channels == 1:
+            for sample in chain.from_iterable(data_samples_list):
+                sample.seg_logits.data.logit_()
+        return super().merge_preds(data_samples_list)
+
+
+def _by_size(batch: Any) -> list[Any]:
+    """Split a batch whose images differ in size, as mmseg refuses it."""
+    if len({image.shape for image in batch['inputs']}) < 2:
+        return [batch]
+    pairs = zip(batch['inputs'], batch['data_samples'], strict=True)
+    return [dict(inputs=[x], data_samples=[sample]) for x, sample in pairs]
 
 
 def _inherits(instance: Any, base: type, methods: tuple[str, ...]) -> bool:

@@ -24,6 +24,7 @@ from mmengine.runner import (
     checkpoint,
 )
 from mmengine.runner import runner as runner_module
+from mmseg.apis import MMSegInferencer
 
 from mmdicattn import compat
 
@@ -55,6 +56,7 @@ FIXED = dict(
         (dist_utils, '_init_dist_pytorch', start_processes),
         (dist_utils, '_init_dist_slurm', start_processes),
     ],
+    inferencer=[(MMSegInferencer, '_init_pipeline', harmless)],
     latest=[(runner_module, 'find_latest_checkpoint', lambda x: x.glob('*'))],
     loaders=[(EpochBasedTrainLoop, 'load_state_dict', harmless)],
     missing_ops=[(compat.missing_ops, 'find_spec', lambda name: True)],
@@ -81,7 +83,7 @@ FIXED = dict(
 def test_every_patch_is_covered():
     modules = inspect.getmembers(compat, inspect.ismodule)
     patches = {name for name, module in modules if hasattr(module, 'patch')}
-    assert patches == {*FIXED, 'config_text', 'multimodal'}
+    assert patches == {*FIXED, 'config_text', 'losses', 'multimodal'}
 
 
 @pytest.mark.parametrize('name', FIXED)
@@ -98,6 +100,12 @@ def test_a_fixed_library_is_left_alone(name, monkeypatch):
     for owner, attribute, value in FIXED[name]:
         monkeypatch.setattr(owner, attribute, value, raising=False)
     module.patch()
+    assert not wrap.called
+
+
+def test_fixed_losses_are_left_alone(monkeypatch):
+    monkeypatch.setattr(compat.losses, 'wrap', wrap := mock.Mock())
+    compat.losses.patch()  # The import has mended both.
     assert not wrap.called
 
 

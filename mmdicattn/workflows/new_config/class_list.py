@@ -178,7 +178,7 @@ def _by_format(path: Path, lines: Lines, delimiter: str) -> Rows:
 
 
 def _unquoted(name: str) -> str:
-    return re.sub(r'''^(['"])(.*)\1$''', r'\2', name)
+    return re.sub(r"""^(['"])(.*)\1$""", r'\2', name)
 
 
 def _refuse_numbers_in_names(path: Path, lines: Lines) -> None:

@@ -24,6 +24,7 @@ _WIDTH = 79
 _CLASSES, _CROP = Code('len(classes)'), Code('(crop, crop)')
 _HEAD_WIDTHS = {160: 32, 320: 96, 512: 128}  # By a pyramid's last width.
 _FLIP = dict(type='RandomFlip', prob=0.5)
+_FLIPS = [dict(_FLIP, prob=0.0), dict(_FLIP, prob=1.0)]
 _SCALE = Code('scale')
 _BALANCED_CROP = dict(crop_size=_CROP, cat_max_ratio=0.75)
 _MASK, _PACK = dict(type='mmdicattn.LoadMask'), dict(type='PackSegInputs')
@@ -55,12 +56,30 @@ def config_text(data: DataPlan, plan: ModelPlan) -> str:
     sections[1] = statistics | sections[1]
     sections.insert(-1, _loaders(data))
     sections.append(_schedule(data, plan))
-    head = (
-        '# Written by `mmdicattn new-config`, for you to edit.\n'
-        f"_base_ = __import__('mmdicattn') and 'mmdicattn::_base_/{base}.py'"
+    # The base is written out, as mmengine finds a plugin's configs only once
+    # something has imported it.
+    rest = load_config(f'_base_/{base}').to_dict()
+    sections = [
+        {key: _merged(rest.pop(key, None), value) for key, value in x.items()}
+        for x in [
+            dict(custom_imports={}, default_scope=rest['default_scope']),
+            *sections,
+        ]
+    ]
+    head = '# Written by `mmdicattn new-config`, for you to edit.'
+    texts = (
+        '\n'.join(map(_assignment, x, x.values())) for x in [*sections, rest]
     )
-    texts = ('\n'.join(map(_assignment, x, x.values())) for x in sections)
     return '\n\n'.join([head, *texts]) + '\n'
+
+
+def _merged(base: Any, own: Any) -> Any:
+    """Override a base's value, as a config that inherits it would."""
+    if not (isinstance(base, Mapping) and isinstance(own, Mapping)):
+        return own
+    if own.get('_delete_'):
+        return {key: own[key] for key in own if key != '_delete_'}
+    return {**base, **{key: _merged(base.get(key), own[key]) for key in own}}
 
 
 def _segmenter(
@@ -115,11 +134,19 @@ def _fitted_pipelines(
     scale = dict(scale=Code(f'({plan.aspect} * side, side)'), keep_ratio=True)
     resize = dict(type='RandomResize', **scale, ratio_range=(0.75, 1.5))
     crop = dict(type='mmdicattn.RandomCrop', **_BALANCED_CROP, **ignores)
+    sides = (
+        f'({plan.aspect} * side * {n} // 4, side * {n} // 4)'
+        for n in (3, 4, 5)
+    )
+    resizes = [
+        dict(type='Resize', scale=Code(x), keep_ratio=True) for x in sides
+    ]
     return dict(
         crop=plan.crop,
         side=plan.side,
         train_pipeline=[load, _MASK, resize, crop, _FLIP, _PACK],
         test_pipeline=[load, dict(type='Resize', **scale), _MASK, _PACK],
+        tta_pipeline=[load, _each(resizes, _FLIPS, [_MASK], [_PACK])],
     )
 
 
@@ -135,7 +162,13 @@ def _scaled_pipelines(
         scale=float(scale),
         train_pipeline=[crop, _FLIP, _PACK],
         test_pipeline=[load, resize, _MASK, _PACK],
+        tta_pipeline=[load, resize, _each(_FLIPS, [_MASK], [_PACK])],
     )
+
+
+def _each(*choices: list[Any]) -> dict[str, Any]:
+    """Return the step that tries every combination of the choices."""
+    return dict(type='TestTimeAug', transforms=list(choices))
 
 
 def _decode_head(plan: ModelPlan) -> dict[str, Any]:
@@ -174,6 +207,7 @@ def _classifier(
             crop=plan.crop,
             train_pipeline=[load, random_crop, _FLIP, pack],
             test_pipeline=[load, resize, center_crop, pack],
+            tta_pipeline=[load, resize, center_crop, _each(_FLIPS, [pack])],
         ),
         dict(
             model=model,
