@@ -28,7 +28,7 @@ def new_config_command(parser: ArgumentParser) -> None:
     parser.set_defaults(run=new_config)
     add = parser.add_argument
     add('images', type=Path, help='their folder, or one of class folders')
-    add('masks', type=Path, nargs='?', help='their folder, for a segmenter')
+    add('masks', type=Path, nargs='?', help='their folder, if it is another')
     add('--out', type=Path, required=True, help='the config to write')
     add(
         '--classes',
@@ -47,6 +47,18 @@ def new_config_command(parser: ArgumentParser) -> None:
         '--read',
         choices=['values', 'colours'],
         help='what counts in a mask that has both',
+    )
+    add(
+        '--threshold',
+        type=count,
+        metavar='LEVEL',
+        help='where the foreground of soft-edged masks begins, such as 128',
+    )
+    add(
+        '--pairs',
+        nargs=2,
+        metavar=('IMAGE', 'MASK'),
+        help="the paths of a pair, such as '*.jpg' '*_mask.png'",
     )
     add(
         '--exif',

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from mmdicattn.validation import is_finite
+
 from .masks import (
     MAX_CLASSES,
     MaskValues,
@@ -30,7 +32,10 @@ class Encoding:
         values: Each class's value. They count from 0 by default.
         ignore: The values and colours that mean "not labelled".
         exif: Whether masks follow a rotated photo as 'shown' or as 'stored'.
+        threshold: For two classes, the grey level at which the second begins.
     """
+
+    threshold = None  # For old pickles, which lack it.
 
     def __init__(
         self,
@@ -39,6 +44,7 @@ class Encoding:
         values: Sequence[int] | None = None,
         ignore: Sequence[Any] | None = None,
         exif: str | None = None,
+        threshold: Any = None,
     ) -> None:
         count = len(palette)
         if not 2 <= count <= MAX_CLASSES:
@@ -51,7 +57,14 @@ class Encoding:
                 f'form must be one of {FORMS} and exif one of {EXIF_MODES}, '
                 f'got {form!r} and {exif!r}.'
             )
-        self.form, self.exif = form, exif
+        if threshold is not None and not (
+            count == 2 and is_finite(threshold) and threshold > 0
+        ):
+            raise ValueError(
+                'A threshold is a number above 0 that parts two classes, got '
+                f'{threshold!r} for {count}.'
+            )
+        self.form, self.exif, self.threshold = form, exif, threshold
         self.palette = [tuple(map(int, colour)) for colour in palette]
         self.values = list(range(count) if values is None else values)
         if ignore is None:
@@ -77,11 +90,15 @@ class Encoding:
         return self.palette if self.form == 'colours' else self.values
 
     def settings(self) -> dict[str, Any]:
-        names = 'form', 'values', 'ignore', 'exif'
+        names: Any = 'form', 'values', 'ignore', 'exif'
+        names += ('threshold',) if self.threshold else ()
         return {name: getattr(self, name) for name in names}
 
     def labels(self, mask: MaskValues) -> np.ndarray:
         """Return the label of each of a mask's distinct values."""
+        if self.threshold:
+            is_bright = np.max(mask.colours, 1) >= self.threshold
+            return is_bright.astype(np.uint8)
         found = self._numbers_or_colours(mask)
         if unknown := [x for x in found if x not in self._labels]:
             is_value = isinstance(unknown[0], int)

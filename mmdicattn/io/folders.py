@@ -2,9 +2,11 @@
 
 import hashlib
 import os
+import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,18 +30,47 @@ class Split(NamedTuple):
     listing: Path | None  # The text file that selects the images.
 
 
-def find_split(
-    images: Path, masks: Path | None, listing: Path | None, tags: Sequence[str]
-) -> tuple[Split, list[str]]:
-    """Return a split's files, and the problems with them.
+class Rule(NamedTuple):
+    """How an image's path and its mask's differ. See ``SegFolder``."""
 
-    ``tags`` end the names of the images and of the masks, as '_mask' does.
-    """
+    tags: Sequence[str] = ('', '')
+    patterns: Sequence[str] | None = None
+
+
+def find_split(
+    images: Path, masks: Path | None, listing: Path | None, rule: Rule
+) -> tuple[Split, list[str]]:
+    """Return a split's files, and the problems with them."""
     names, problems = list_images(images, masks), list[str]()
+    if masks is None:
+        keys, mask_keys = dict.fromkeys(names, ''), {}
+    else:
+        keys, mask_keys = _keys(images, masks, names, rule)
+    names = list(keys)
     if listing:
-        names, problems = select_listed(images, names, listing, tags[0])
-    pairs, unpaired = _pair(images, names, masks, tags) if masks else ({}, [])
-    return Split(images, masks, names, pairs, listing), problems + unpaired
+        names, problems = select_listed(images, names, listing, rule.tags[0])
+    split = Split(images, masks, names, {}, listing)
+    if masks:
+        problems += _pair(split, masks, keys, mask_keys, rule)
+    return split, problems
+
+
+def pattern_keys(names: Iterable[str], pattern: str) -> dict[str, str]:
+    """Return what the stars stand for, in each path that matches.
+
+    A star stands for any text. The extension, in any case, is no part of it.
+    """
+    stem, dot, kind = canonical(pattern).rpartition('.')
+    if not (dot and '*' in stem):
+        raise ValueError(
+            'A pattern needs a star and an extension, such as *_mask.png or '
+            f'*.*, got {pattern!r}.'
+        )
+    text = '(.+)'.join(map(re.escape, stem.split('*')))
+    ending = '[^./]+' if kind == '*' else f'(?i:{re.escape(kind)})'
+    regex = re.compile(rf'{text}\.{ending}', re.S)
+    matches = ((name, regex.fullmatch(canonical(name))) for name in names)
+    return {name: '*'.join(x.groups()) for name, x in matches if x}
 
 
 def walk(root: Path, exclude: Path | None = None) -> Iterator[str]:
@@ -86,18 +117,43 @@ def shuffle_key(name: str | Path) -> bytes:
     return hashlib.sha256(os.fsencode(name)).digest()
 
 
+def _keys(
+    images: Path, masks: Path, names: Sequence[str], rule: Rule
+) -> tuple[dict[str, str], dict[str, str]]:
+    """Give each image and each mask the key that a pair shares."""
+    mask_names = list_images(masks, images)
+    if rule.patterns is None:
+        return (
+            {name: pairing_key(name, rule.tags[0]) for name in names},
+            {name: pairing_key(name, rule.tags[1]) for name in mask_names},
+        )
+    keys, mask_keys = map(pattern_keys, (names, mask_names), rule.patterns)
+    if images.resolve() == masks.resolve():
+        keys = {name: keys[name] for name in keys if name not in mask_keys}
+    if not (keys and mask_keys):
+        folder, index = (masks, 1) if keys else (images, 0)
+        raise BadData(f'No file in {folder} matches {rule.patterns[index]}.')
+    return keys, mask_keys
+
+
 def _pair(
-    images: Path, names: Sequence[str], masks: Path, tags: Sequence[str]
-) -> tuple[dict[str, str], list[str]]:
-    mask_names = _group_by_key(list_images(masks, images), tags[1])
-    pairs, problems = {}, []
-    for key, alike in _group_by_key(names, tags[0]).items():
+    split: Split,
+    masks: Path,
+    keys: Mapping[str, str],
+    mask_keys: Mapping[str, str],
+    rule: Rule,
+) -> list[str]:
+    """Fill ``split.mask_names``, and return the problems."""
+    images, problems = split.images, []
+    mask_names = _group(mask_keys, mask_keys.__getitem__)
+    for key, alike in _group(split.names, keys.__getitem__).items():
         image, found = images / alike[0], mask_names.get(key, [])
         if not found:
-            wanted = masks / f'{key}{tags[1]}'
+            wanted = f'{key}{rule.tags[1]}.*'
+            wanted = rule.patterns[1] if rule.patterns else wanted
             problems.append(
-                f'{image} has no mask {wanted}.*. Add the mask, or move the '
-                'image away.'
+                f'{image} has no mask {masks / wanted}. Add the mask, or move '
+                'the image away.'
             )
         elif found[1:]:
             problems.append(
@@ -110,8 +166,8 @@ def _pair(
                 f'{images}: {abbreviate(alike)}. Keep one, or rename them.'
             )
         else:
-            pairs[alike[0]] = found[0]
-    return pairs, problems
+            split.mask_names[alike[0]] = found[0]
+    return problems
 
 
 def class_of(name: str) -> str | None:
@@ -123,7 +179,9 @@ def select_listed(
     root: Path, names: Sequence[str], listing: Path, tag: str = ''
 ) -> tuple[list[str], list[str]]:
     """Return the images that a text file lists, and the problems."""
-    known = {**_group_by_key(names, tag), **_group_by_key(names, '')}
+    known = _group(names, partial(pairing_key, tag=tag)) | _group(
+        names, pairing_key
+    )
     known.update({canonical(name).strip(): [name] for name in names})
     chosen, problems = set(), []
     for number, line in read_lines(listing):
@@ -142,10 +200,12 @@ def select_listed(
     return sorted(chosen), problems
 
 
-def _group_by_key(names: Iterable[str], tag: str) -> dict[str, list[str]]:
+def _group(
+    names: Iterable[str], key: Callable[[str], str]
+) -> dict[str, list[str]]:
     found = defaultdict(list)
     for name in names:
-        found[pairing_key(name, tag)].append(name)
+        found[key(name)].append(name)
     return found
 
 

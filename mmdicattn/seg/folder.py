@@ -9,7 +9,7 @@ from typing import Any
 from mmseg.datasets import BaseSegDataset, LoadAnnotations
 
 from mmdicattn.io.encoding import Encoding
-from mmdicattn.io.folders import find_split
+from mmdicattn.io.folders import Rule, find_split
 from mmdicattn.io.problems import BadData, raise_problems
 from mmdicattn.io.rasters import stored_shape
 from mmdicattn.registry import DATASETS
@@ -23,10 +23,13 @@ class SegFolder(BaseSegDataset):
 
     Args:
         encoding: What the masks hold: its ``form``, each class's ``values``,
-            the values to ``ignore``, and ``exif``. Defaults to values from 0,
-            with 255 ignored.
+            the values to ``ignore``, ``exif`` and ``threshold``. Defaults to
+            values from 0, with 255 ignored.
         tags: What ends the names of the images and of the masks, such as
             ``('', '_mask')``.
+        patterns: In place of tags, the paths of the images and of the masks
+            below their folders, such as ``('*.jpg', '*_mask.png')``. A pair's
+            stars stand for the same text. The folders may be one.
         **kwargs: Those of mmseg's ``BaseSegDataset``: ``data_prefix`` for
             the folders, ``metainfo`` for the classes and their palette, and
             ``ann_file`` for a list of the images to use.
@@ -40,6 +43,7 @@ class SegFolder(BaseSegDataset):
         *,
         encoding: Mapping[str, Any] | None = None,
         tags: Sequence[str] = ('', ''),
+        patterns: Sequence[str] | None = None,
         lazy_init: bool = False,
         **kwargs: Any,
     ) -> None:
@@ -55,7 +59,7 @@ class SegFolder(BaseSegDataset):
                 "LoadAnnotations would not heed SegFolder's encoding. Put "
                 'mmdicattn.LoadMask in its place.'
             )
-        self._tags = tags
+        self._rule = Rule(tags, patterns)
         self._encoding = Encoding(self._metainfo['palette'], **encoding or {})
         self.ignore_index = self._encoding.ignore_index
         # Checkpoints keep it, for `predict`.
@@ -81,7 +85,7 @@ class SegFolder(BaseSegDataset):
 
     def _pair(self, images: Path, masks: Path) -> list[dict[str, Any]]:
         listing = Path(self.ann_file) if self.ann_file else None
-        split, problems = find_split(images, masks, listing, self._tags)
+        split, problems = find_split(images, masks, listing, self._rule)
         self.on_problems(problems)
         return [
             dict(

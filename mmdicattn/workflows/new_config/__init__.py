@@ -5,12 +5,13 @@ import os
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from mmdicattn.io.atomic import atomic_outputs
 from mmdicattn.io.encoding import EXIF_MODES
-from mmdicattn.io.folders import class_of
+from mmdicattn.io.folders import Rule, class_of
 from mmdicattn.io.images import check_bits
 from mmdicattn.io.lettering import printable
 from mmdicattn.io.masks import format_value
@@ -30,7 +31,8 @@ from .backbone import (
 from .bands import BandSurvey
 from .class_list import read_class_list
 from .config_text import DataPlan, config_text
-from .mask_classes import READ_MODES, infer_classes
+from .mask_classes import READ_MODES, infer_classes, two_classes
+from .pairing import holds_masks
 from .splits import find_splits, folder_classes, group_images, hold_out
 from .survey import Survey
 
@@ -47,6 +49,8 @@ def new_config(
     classes: str | Path | None = None,
     ignore: Sequence[str | int | tuple[int, int, int]] | None = None,
     read: str | None = None,
+    threshold: int | None = None,
+    pairs: Sequence[str] | None = None,
     exif: str | None = None,
     image_bits: int | None = None,
     bands: Sequence[int] | None = None,
@@ -63,12 +67,15 @@ def new_config(
 
     Args:
         images: Their folder, or for a classifier a folder of class folders.
-        masks: Their folder, for a segmenter.
+        masks: Their folder, for a segmenter, if they are not in the first.
         out: The ``.py`` file to write. Nothing is overwritten.
         classes: A text file of names, with or without values or colours.
         ignore: The values, colours or class names that mean "not labelled".
             ``['none']`` makes 255 a class.
         read: 'values' or 'colours': what counts in a mask that has both.
+        threshold: The grey level from which a soft-edged mask is foreground.
+        pairs: The patterns of the images' and the masks' paths, such as
+            ``('*.jpg', '*_mask.png')``. Defaults to those that fit.
         exif: Whether masks match a rotated photo as 'shown' or as 'stored'.
         image_bits: How many bits of a 16-bit image make white.
         bands: Those to train on, counted from 1. Defaults to all but alpha.
@@ -99,11 +106,19 @@ def new_config(
             f'{path} exists, and would be overwritten. Choose another --out, '
             'or remove it.'
         )
+    if pairs and (isinstance(pairs, str) or len(pairs) != 2):
+        raise ValueError(f'pairs takes two patterns, got {pairs!r}.')
+    root = _absolute(images)
+    if not masks and root.is_dir() and (pairs or holds_masks(root)):
+        masks = images
     if scale is not None:
         check_scale(scale)
         if not masks:
             raise ValueError('--scale is for segmenters. Give the masks too.')
-    mask_options = dict(classes=classes, ignore=ignore, read=read, exif=exif)
+    mask_options: dict[str, Any] = dict(
+        classes=classes, ignore=ignore, read=read, exif=exif
+    )
+    mask_options.update(threshold=threshold)
     for flag, value in mask_options.items():
         if value and not masks:
             raise ValueError(
@@ -124,7 +139,8 @@ def new_config(
         check_counts(crop=crop)
     if sum(map(bool, [val, lists, group_by])) > 1:
         raise ValueError('Give only one of val, lists and group_by.')
-    if val and len(val) != (2 if masks else 1):
+    counts = (1,) if not masks else (1, 2) if masks == images else (2,)
+    if val and len(val) not in counts:
         wanted = 'the images and the masks' if masks else 'one folder'
         raise ValueError(f'--val takes {wanted}.')
     if isinstance(ignore, str | int):
@@ -134,11 +150,12 @@ def new_config(
 
     listed = read_class_list(_absolute(classes)) if classes else None
     pretrained = read_pretrained(_absolute(checkpoint)) if checkpoint else None
-    splits, tags = find_splits(
+    splits, rule = find_splits(
         _absolute(images),
         _absolute(masks) if masks else None,
         [_absolute(folder) for folder in val or []],
         [_absolute(file) for file in lists or []],
+        Rule(patterns=tuple(pairs)) if pairs else None,
     )
     if group_by and 'val' in splits:
         raise ValueError(
@@ -158,7 +175,14 @@ def new_config(
         _check_fits_whole(survey, reading)
     if masks:
         words = [str(value) for value in ignore or []]
-        names, encoding = infer_classes(survey, listed, words, read, exif)
+        if threshold is None:
+            names, encoding = infer_classes(survey, listed, words, read, exif)
+        elif words or read:
+            raise ValueError(
+                '--threshold settles every value, so drop --ignore and --read.'
+            )
+        else:
+            names, encoding = two_classes(listed, threshold, exif)
         labels = survey.training_labels(encoding)
     else:
         encoding = None
@@ -166,13 +190,15 @@ def new_config(
 
     with atomic_outputs(target.parent, overwrite=False) as scratch:
         if 'val' not in splits:
+            if group_by is None:  # Copies of an image stay together.
+                groups = {names[0]: names for names in survey.copies.values()}
             for split, files in hold_out(groups, labels, group_by).items():
                 path, text = listings[split], '\n'.join([*files, ''])
                 (scratch / path.name).write_bytes(os.fsencode(text))
                 splits[split] = train._replace(names=files, listing=path)
         size = survey.median_size()
         area = float(np.prod(survey.sizes, 1).mean())
-        data = DataPlan(splits, tags, names, encoding, reading, scale, area)
+        data = DataPlan(splits, rule, names, encoding, reading, scale, area)
         seen = size if scale is None else _scaled(size, scale)
         plan = plan_model(
             pretrained, backbone, model, seen, crop, bool(masks), reading, std
@@ -211,7 +237,14 @@ def _check_fits_whole(survey: Survey, reading: Reading) -> None:
 
 
 def _view(data: DataPlan, plan: ModelPlan, short_side: int) -> Iterator[str]:
-    """Say what the model sees of an image."""
+    """Say how an image finds its mask, and what the model sees of it."""
+    if (train := data.splits['train']).masks:
+        image = train.names[0]
+        rule = data.rule.patterns or [f'*{x}.*' for x in data.rule.tags]
+        yield (
+            f'They pair as {rule[0]} with {rule[1]}: {train.images / image} '
+            f'has the mask {train.masks / train.mask_names[image]}.'
+        )
     if (reading := data.reading).dtype:
         yield (
             f'Bands: {reading.channels}, of {reading.dtype}, each normalised '

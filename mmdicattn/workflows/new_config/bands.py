@@ -1,5 +1,6 @@
 """Whether images are pictures or have bands of their own, and their range."""
 
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,13 +33,14 @@ class BandSurvey:
         # By the number of bands: each chunk's pixels, means and variances.
         self._moments: dict[int, list[Any]] = {}
 
-    def add(self, path: Path, is_training: bool) -> tuple[Shape, int]:
-        """Read a file, and return its upright shape and its EXIF tag."""
-        file = Bands(path)
+    def add(self, path: Path, is_training: bool) -> tuple[Shape, int, bytes]:
+        """Return a file's upright shape, its EXIF tag and its pixels' hash."""
+        file, digest = Bands(path), hashlib.sha256()
         bands = file.choose(self._picked)
         self._examples.setdefault((len(bands), file.dtype), path)
         for window in file.chunks():
             values, missing = file.read(window, bands)
+            digest.update(values.tobytes())
             if values.dtype.kind != 'f' and values.itemsize > 1:
                 known = np.ma.array(values, mask=missing).filled(0)
                 peak = int(known.max()), path
@@ -50,7 +52,7 @@ class BandSurvey:
                 alpha = file.read(window, file.alphas)[0]
                 is_partial = (alpha > 0) & (alpha < alpha.max())
                 self._odd_alpha = path if is_partial.mean() > 0.25 else None
-        return file.shape, file.orientation
+        return file.shape, file.orientation, digest.digest()
 
     def plan(self, bits: int | None, needs_picture: bool) -> BandPlan:
         """``needs_picture`` is for weights that were trained on pictures."""

@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 
 from mmdicattn.compat.config_text import escape
 from mmdicattn.io.encoding import Encoding
-from mmdicattn.io.folders import Split
+from mmdicattn.io.folders import Rule, Split
 from mmdicattn.io.rasters import Reading
 from mmdicattn.io.tiles import GRID
 from mmdicattn.runtime.config import load_config
 from mmdicattn.runtime.scale import is_local
 
 from .backbone import ModelPlan
-from .splits import Tags
 
 
 class Code(str):
@@ -32,7 +31,7 @@ _MASK, _PACK = dict(type='mmdicattn.LoadMask'), dict(type='PackSegInputs')
 
 class DataPlan(NamedTuple):
     splits: Mapping[str, Split]
-    tags: Tags
+    rule: Rule
     classes: list[str]
     encoding: Encoding | None
     reading: Reading
@@ -97,8 +96,12 @@ def _segmenter(
             values=_column(2) if has_values else None,
             ignore=encoding.ignore,
             exif=encoding.exif,
+            threshold=encoding.threshold,
         ),
-        **_drop_none(tags=data.tags if any(data.tags) else None),
+        **_drop_none(
+            tags=data.rule.tags if any(data.rule.tags) else None,
+            patterns=data.rule.patterns,
+        ),
     )
     # Above 255 classes, 255 is one of them.
     has_many = encoding.ignore_index != 255

@@ -93,6 +93,6 @@ def check_not_smoothed(survey: Survey, found: set[PixelValue]) -> None:
     raise BadData(
         f'{len(thin)} of the {len(found)} values lie only along edges, as in '
         f'{example.path}: the masks seem smoothed, or were once JPEG. Export '
-        'them again without that. If those values are classes, list all with '
-        '--classes.'
+        'them again without that, or for two classes pass --threshold 128. If '
+        'those values are classes, list all with --classes.'
     )

@@ -101,6 +101,15 @@ def infer_classes(
     return names, Encoding(palette, form, values, ignore, exif)
 
 
+def two_classes(
+    listed: ClassList | None, threshold: int, exif: str | None
+) -> tuple[list[str], Encoding]:
+    """Return the classes of soft-edged masks."""
+    names = listed.names if listed else ['background', 'foreground']
+    palette = distinct_colours(len(names))
+    return names, Encoding(palette, 'values', [0, 255], [], exif, threshold)
+
+
 def _parse_ignore(
     words: Sequence[str], listed: ClassList | None
 ) -> tuple[list[Any], set[str]]:

@@ -1,22 +1,22 @@
 """Finding a dataset's splits, or holding images out for validation."""
 
-import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence, Set
-from itertools import product
+from collections.abc import Mapping, Set
 from pathlib import Path
 from typing import Any
 
 from mmdicattn.io.folders import (
+    Rule,
     Split,
     class_of,
     find_split,
     list_images,
-    pairing_key,
     shuffle_key,
 )
 from mmdicattn.io.problems import abbreviate, raise_problems
+
+from .pairing import find_rule
 
 _SPLITS = dict(train='train(ing)?', val='val(id(ation)?)?', test='test(ing)?')
 _LIKE_A_SPLIT = re.compile(
@@ -24,35 +24,37 @@ _LIKE_A_SPLIT = re.compile(
 )
 _VAL_SHARE = 0.2
 _MAX_CLASS_FOLDERS = 100_000
-Tags = tuple[str, str]  # The endings of the images' and the masks' names.
 Folders = tuple[Path, Path | None]  # Those of the images and of the masks.
 
 
 def find_splits(
-    images: Path, masks: Path | None, val: list[Path], lists: list[Path]
-) -> tuple[dict[str, Split], Tags]:
+    images: Path,
+    masks: Path | None,
+    val: list[Path],
+    lists: list[Path],
+    rule: Rule | None,
+) -> tuple[dict[str, Split], Rule]:
     """Return the splits that the user gave. There may be 'train' alone."""
-    if masks and masks.resolve() == images.resolve():
-        raise ValueError('The images and the masks need a folder each.')
     folders: dict[str, Folders] = dict(train=(images, masks))
     if val:
-        folders['val'] = val[0], val[1] if masks else None
+        folders['val'] = val[0], val[-1] if masks else None
     elif lists:
         folders['val'] = images, masks
     else:
         folders = _split_folders(images, masks) or folders
-    tags = _find_tags(*folders['train'])
+    first, its_masks = folders['train']
+    rule = rule or (find_rule(first, its_masks) if its_masks else Rule())
     listings = dict(zip(folders, lists, strict=False))
     splits, problems = {}, []
     for name, pair in folders.items():
-        splits[name], more = find_split(*pair, listings.get(name), tags)
+        splits[name], more = find_split(*pair, listings.get(name), rule)
         problems += more
     if lists and (both := {*splits['train'].names} & {*splits['val'].names}):
         problems.append(
             f'Both lists name {abbreviate(sorted(both))}. Keep each in one.'
         )
     raise_problems(problems)
-    return splits, tags
+    return splits, rule
 
 
 def folder_classes(splits: Mapping[str, Split]) -> list[str]:
@@ -156,16 +158,17 @@ def _group_key(name: str, pattern: str) -> str:
 
 def _split_folders(images: Path, masks: Path | None) -> dict[str, Folders]:
     """Return the subfolders that are named after splits, if there are such."""
-    tops = {name.partition('/')[0] for name in list_images(images, masks)}
+    paths = (name.partition('/') for name in list_images(images, masks))
+    tops = {top + slash for top, slash, _ in paths}
     named = {
         split: top
         for split, pattern in _SPLITS.items()
         for top in sorted(tops)
-        if re.fullmatch(pattern, top, re.I)
+        if re.fullmatch(f'{pattern}/', top, re.I)
     }
     if 'train' not in named or not (len(named) > 1 or len(tops) == 1):
         has_train = any('train' in top.lower() for top in tops)
-        are_splits = all(map(_LIKE_A_SPLIT.search, tops))
+        are_splits = all(_LIKE_A_SPLIT.search(x) and '/' in x for x in tops)
         if has_train and len(tops) > 1 and are_splits:
             raise ValueError(
                 f'{abbreviate(sorted(tops))} in {images} look like splits. '
@@ -187,25 +190,3 @@ def _split_folders(images: Path, masks: Path | None) -> dict[str, Folders]:
     if masks and not (masks / named.get('test', '')).is_dir():
         found.pop('test', None)
     return found
-
-
-def _find_tags(images: Path, masks: Path | None) -> Tags:
-    """Find endings such as '_mask', by which the most names pair up."""
-    if masks is None:
-        return '', ''
-    image_names = list_images(images, masks)
-    mask_names = list_images(masks, images)
-
-    def count_pairs(tags: Tags) -> int:
-        keys = {pairing_key(name, tags[0]) for name in image_names}
-        return len(keys & {pairing_key(name, tags[1]) for name in mask_names})
-
-    endings = _shared_endings(image_names), _shared_endings(mask_names)
-    return max(product(*endings), key=count_pairs)
-
-
-def _shared_endings(names: Sequence[str]) -> list[str]:
-    shared = os.path.commonprefix([pairing_key(x)[::-1] for x in names])[::-1]
-    shared = shared.rpartition('/')[2]
-    starts = [x.start() for x in re.finditer(r'[-_. ]', shared)]
-    return ['', *(shared[start:] for start in reversed(starts))]

@@ -1,6 +1,6 @@
 """One pass over every image and mask, to gather what a config needs."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Set
 
 import numpy as np
@@ -26,6 +26,8 @@ class Survey:
         self.pixels: Counter[Colour] = Counter()
         # The pixels whose four neighbours have the same colour.
         self.interior_pixels: Counter[Colour] = Counter()
+        # The training images, by the hash of their pixels.
+        self.copies: dict[bytes, list[str]] = defaultdict(list)
         self.sizes: list[Shape] = []
         self._exif, self._bands = exif, bands
 
@@ -61,7 +63,9 @@ class Survey:
 
     def _read(self, split: str, files: Split, name: str) -> None:
         path = files.images / name
-        shape, orientation = self._bands.add(path, split == 'train')
+        shape, orientation, digest = self._bands.add(path, split == 'train')
+        if split == 'train':
+            self.copies[digest].append(name)
         self.sizes.append(shape)
         if files.masks is not None:
             file, parts = MaskFile(files.masks / files.mask_names[name]), []

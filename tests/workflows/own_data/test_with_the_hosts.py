@@ -122,8 +122,9 @@ def test_mmsegs_confusion_matrix_reads_a_seg_folder(new_config):
     truth = write_set(Path())
     tools = Path(mmseg.__file__).parent / '.mim/tools/analysis_tools'
     tool = runpy.run_path(tools / 'confusion_matrix.py')
+    cfg = new_config()
     init_default_scope('mmseg')
-    dataset = DATASETS.build(new_config().test_dataloader.dataset)
+    dataset = DATASETS.build(cfg.test_dataloader.dataset)
     names = Path('my.val.txt').read_text().split()
     true = np.array([truth[Path(name).stem] for name in names])
     guessed = np.roll(true, 3, 2)

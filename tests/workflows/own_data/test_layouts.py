@@ -1,0 +1,128 @@
+"""Images find their masks in the layouts in which sets are published."""
+
+import shutil
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from own import photo, save, stripes, write_set
+
+# The folders to give, an image's path, its mask's, and others beside them.
+LAYOUTS = {
+    'by extension': ('d', 'd/{i}.jpg', 'd/{i}.png'),
+    'given twice': ('d d', 'd/a_{i}.jpg', 'd/a_{i}.png'),
+    'by ending': ('d', 'd/{i}.png', 'd/{i}_mask.png'),
+    'by beginning': ('d', 'd/img_{i}.tif', 'd/mask_{i}.tif'),
+    'by beginning, apart': ('a b', 'a/img_{i}.png', 'b/gt_{i}.png'),
+    'two subfolders': ('d', 'd/images/{i}.png', 'd/labels/{i}.png'),
+    'sites': (
+        'd',
+        'd/Tile {site}/images/{i}.jpg',
+        'd/Tile {site}/masks/{i}.png',
+    ),
+    'cvat': (
+        'd',
+        'd/JPEGImages/{i}.jpg',
+        'd/SegmentationClass/{i}.png',
+        'd/SegmentationObject/{i}.png',
+    ),
+    'roboflow': (
+        'd',
+        'd/{split}/{i}_jpg.rf.9f.jpg',
+        'd/{split}/{i}_jpg.rf.9f_mask.png',
+    ),
+    'splits of two': (
+        'd',
+        'd/{split}/images/{i}.jpg',
+        'd/{split}/masks/{i}.png',
+    ),
+    'named like splits': ('a b', 'a/{split}{i}.png', 'b/{split}{i}.png'),
+}
+
+
+def write(image, mask, *others):
+    truth = {}
+    for i in range(8):
+        parts = dict(i=i, site=i % 2, split='train' if i < 6 else 'valid')
+        path = save(Path(image.format(**parts)), photo(stripes(i), i))
+        save(
+            Path(mask.format(**parts)), truth.setdefault(path.stem, stripes(i))
+        )
+        for other in others:
+            save(Path(other.format(**parts)), stripes(i + 1))
+    return truth
+
+
+def assert_same(found, truth):
+    assert found.keys() == truth.keys()
+    assert all(np.array_equal(found[name], truth[name]) for name in truth)
+
+
+@pytest.mark.parametrize('layout', LAYOUTS)
+def test_a_layout_works_as_it_comes(layout, new_config, read_back, capsys):
+    folders, *paths = LAYOUTS[layout]
+    truth = write(*paths)
+    assert_same(read_back(new_config(folders=folders.split())), truth)
+    assert 'They pair as ' in capsys.readouterr().out
+
+
+def test_several_masks_are_listed_and_the_flag_picks_one(
+    new_config, read_back
+):
+    stem = '{split}/town/town_00{i}'
+    masks = (f'gt/{stem}_gtFine_{x}.png' for x in ('labelIds', 'instanceIds'))
+    truth = write(f'left/{stem}_leftImg8bit.png', *masks)
+    with pytest.raises(SystemExit, match='several masks') as error:
+        new_config(folders=['left', 'gt'])
+    rule = '*_leftImg8bit.*', '*_gtFine_labelIds.*'
+    assert str(error.value).count('--pairs') == 2
+    assert "--pairs '{}' '{}'".format(*rule) in str(error.value)
+    cfg = new_config('--pairs', *rule, folders=['left', 'gt'])
+    assert_same(read_back(cfg), truth)
+
+
+@pytest.mark.parametrize(
+    'folders, label, message',
+    [
+        ('a b', 'b/task-{i}-annotation-{i}-by-1-tag-x-0.png', 'Label Studio'),
+        ('a b', 'b/{i}.mat', 'files like 0.mat, from MATLAB'),
+        ('a', 'a/{i}.json', 'files like 0.json, .* labelme'),
+        ('a b', 'b/other{i}.png', 'No image in .* --pairs'),
+    ],
+)
+def test_other_labels_get_one_message(folders, label, message, new_config):
+    for i in range(4):
+        save(Path(f'a/{i}.jpg'), photo(stripes(i)))
+        save(Path(label.format(i=i)), stripes(i), format='PNG')
+    with pytest.raises(SystemExit, match=message) as error:
+        new_config(folders=folders.split())
+    assert '\n' not in str(error.value)
+
+
+def test_a_class_named_mask_stays_a_class(new_config):
+    for i in range(8):
+        name = 'mask' if i % 2 else 'plain'
+        save(Path(f'faces/{name}/{i // 2}.png'), photo(stripes(i), i))
+    assert new_config(folders=['faces']).classes == ['mask', 'plain']
+
+
+def test_soft_edges_take_a_threshold(new_config, read_back):
+    def soft(labels, _):
+        return cv2.GaussianBlur(255 * labels, (0, 0), 1)
+
+    truth = write_set(Path(), soft, classes=2)
+    with pytest.raises(SystemExit, match='--threshold 128'):
+        new_config()
+    expected = {name: soft(truth[name], 0) >= 100 for name in truth}
+    assert_same(read_back(new_config('--threshold', 100)), expected)
+
+
+def test_copies_stay_in_one_split(new_config):
+    write_set(Path(), count=10)
+    for folder, i in np.ndindex(2, 10):
+        path = Path(['images', 'masks'][folder], f'{i}.png')
+        shutil.copy(path, path.with_stem(f'{i} copy'))
+    new_config()
+    held_out = Path('my.val.txt').read_text().splitlines()
+    assert len(held_out) == 2 * len({name[0] for name in held_out}) > 0
