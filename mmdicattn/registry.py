@@ -13,7 +13,7 @@ from mmengine.registry import Registry
 
 from . import layers
 
-__all__ = ['DATASETS', 'HOOKS', 'LOOPS', 'MODELS', 'TRANSFORMS']
+__all__ = ['DATASETS', 'HOOKS', 'LOOPS', 'METRICS', 'MODELS', 'TRANSFORMS']
 
 
 class _Child(Registry):
@@ -44,6 +44,7 @@ MODELS = _Child(mmengine.MODELS, 'models', 'peers')
 HOOKS = _Child(mmengine.HOOKS, 'engine')
 LOOPS = _Child(mmengine.LOOPS, 'engine', 'cls')
 DATASETS = _Child(mmengine.DATASETS)
+METRICS = _Child(mmengine.METRICS)
 TRANSFORMS = _Child(mmengine.TRANSFORMS)
 
 # The layers import torch alone, so they cannot register themselves.

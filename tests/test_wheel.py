@@ -84,7 +84,13 @@ def test_carries_every_file_with_its_mode(site, folder):
 
 
 @pytest.mark.parametrize(
-    'name', ['.mim/model-index.yml', 'py.typed', 'workflows/inspect/page.html']
+    'name',
+    [
+        '.mim/model-index.yml',
+        'py.typed',
+        'workflows/inspect/page.html',
+        'io/base.html',
+    ],
 )
 def test_carries_its_other_data(site, name):
     shipped, source = (root / 'mmdicattn' / name for root in (site, ROOT))

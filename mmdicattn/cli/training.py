@@ -158,6 +158,15 @@ def test_command(parser: ArgumentParser) -> None:
         tta='average over test-time augmentations',
         show='show predictions in a window',
     )
+    add(
+        '--report',
+        type=_page,
+        nargs='?',
+        const=True,
+        default=False,
+        metavar='FILE.html',
+        help="write a page of the errors (the work folder's report.html)",
+    )
     add('--show-dir', help='write images of the predictions here')
     add('--interval', type=count, default=1, help='draw every n-th image')
     add('--wait-time', type=float, default=2, help='seconds for each window')
@@ -190,6 +199,13 @@ def _runner_arguments(parser: ArgumentParser) -> None:
         no_pin_memory='do not pin batches in memory for a GPU',
         no_persistent_workers='restart the data workers for every epoch',
     )
+
+
+def _page(text: str) -> str:
+    """Reject a config, so that ``test --report CONFIG CHECKPOINT`` parses."""
+    if not text.endswith('.html'):
+        raise ArgumentTypeError(f'expected an .html file, got {text!r}')
+    return text
 
 
 def _checkpoint(text: str) -> str:

@@ -42,11 +42,9 @@ def find_split(
 ) -> tuple[Split, list[str]]:
     """Return a split's files, and the problems with them."""
     names, problems = list_images(images, masks), list[str]()
-    if masks is None:
-        keys, mask_keys = dict.fromkeys(names, ''), {}
-    else:
+    if masks:
         keys, mask_keys = _keys(images, masks, names, rule)
-    names = list(keys)
+        names = list(keys)
     if listing:
         names, problems = select_listed(images, names, listing, rule.tags[0])
     split = Split(images, masks, names, {}, listing)

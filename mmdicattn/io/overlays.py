@@ -51,8 +51,8 @@ class Painter:
         self, picture: Image.Image, labels: Iterable[int]
     ) -> Image.Image:
         """Name these labels below the picture, in as many rows as it takes."""
-        shown = sorted({min(int(x), len(self._names) - 1) for x in labels})
-        entries = [self._entry(label) for label in shown[:_MAX_ENTRIES]]
+        shown = self.swatches(labels)
+        entries = [_entry(*pair) for pair in shown[:_MAX_ENTRIES]]
         if more := len(shown[_MAX_ENTRIES:]):
             entries.append(_entry(None, f'and {more} more'))
         zoom = 2 if picture.width > 1200 else 1
@@ -74,12 +74,14 @@ class Painter:
         page.paste(legend, (0, picture.height))
         return page
 
-    def _entry(self, label: int) -> Image.Image:
-        swatch = self.overlay(
-            Image.new('L', (_SWATCH, _SWATCH), 160),
-            np.full((_SWATCH, _SWATCH), label),
-        )
-        return _entry(swatch, self._names[label])
+    def swatches(self, labels: Iterable[int]) -> list[tuple[Image.Image, str]]:
+        """Return a sample of each label's tint, with its name."""
+        shown = sorted({min(int(x), len(self._names) - 1) for x in labels})
+        grey = Image.new('L', (_SWATCH, _SWATCH), 160)
+        return [
+            (self.overlay(grey, np.full(grey.size, x)), self._names[x])
+            for x in shown
+        ]
 
 
 def as_picture(pixels: np.ndarray) -> np.ndarray:

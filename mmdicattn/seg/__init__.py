@@ -13,6 +13,7 @@ from .heads import (
     SegformerHead,
     SegmenterMaskTransformerHead,
 )
+from .metric import IoUMetric
 from .pyramid_head import PyramidHead
 from .segmentor import EncoderDecoder, SegTTAModel
 
@@ -22,6 +23,7 @@ __all__ = [
     'DubaiDataset',
     'EncoderDecoder',
     'FCNHead',
+    'IoUMetric',
     'LightHamHead',
     'LoadCrop',
     'LoadImage',

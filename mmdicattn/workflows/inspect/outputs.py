@@ -2,18 +2,14 @@
 
 import json
 import math
-from base64 import b64encode
 from collections.abc import Sequence
-from io import BytesIO
 from pathlib import Path
 from typing import Any
-
-from jinja2 import Environment, StrictUndefined
-from PIL import Image
 
 from mmdicattn.inspection.drawing import Legend
 from mmdicattn.inspection.report import Report
 from mmdicattn.inspection.stats import METRIC_TITLES, BlockStats
+from mmdicattn.io.pages import write_page
 from mmdicattn.runtime.inputs import Images
 
 
@@ -34,23 +30,16 @@ def write_outputs(
     ]
     (folder / 'figures.json').write_text(json.dumps(blocks, indent=1) + '\n')
 
-    jinja = Environment(
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    jinja.filters.update(data_url=_data_url, format_metric=_format_metric)
-    template = Path(__file__).with_name('page.html').read_text('utf-8')
-    page = jinja.from_string(template).render(
+    write_page(
+        folder / 'index.html',
+        Path(__file__).with_name('page.html'),
+        format_metric=_format_metric,
         report=report,
         headings=METRIC_TITLES,
         checkpoints=checkpoints,
         names=inputs.names,
         unreadable=[*inputs.unreadable],
     )
-    # A file name may hold bytes that are not UTF-8.
-    (folder / 'index.html').write_text(page, 'utf-8', errors='replace')
 
 
 def _json_atoms(block: BlockStats, legend: Legend) -> list[dict[str, Any]]:
@@ -74,12 +63,6 @@ def _json_atoms(block: BlockStats, legend: Legend) -> list[dict[str, Any]]:
 def _json_number(value: float) -> float | None:
     """Round a number. JSON has no NaN or infinity, so those become null."""
     return round(value, 6) if math.isfinite(value) else None
-
-
-def _data_url(picture: Image.Image) -> str:
-    file = BytesIO()
-    picture.save(file, 'webp', quality=80, method=2)
-    return f'data:image/webp;base64,{b64encode(file.getvalue()).decode()}'
 
 
 def _format_metric(value: float | None, key: str) -> str:

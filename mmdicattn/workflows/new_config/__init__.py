@@ -28,6 +28,7 @@ from .backbone import (
     plan_model,
     read_pretrained,
 )
+from .balance import Balance, plan_balance
 from .bands import BandSurvey
 from .class_list import read_class_list
 from .config_text import DataPlan, config_text
@@ -39,6 +40,7 @@ from .survey import Survey
 __all__ = ['new_config']
 
 _MAX_SHRINK = 2  # Past this, the summary suggests --scale.
+_MAX_SIDE = 1024  # Thin classes in larger images need --scale too.
 
 
 def new_config(
@@ -184,8 +186,9 @@ def new_config(
         else:
             names, encoding = two_classes(listed, threshold, exif)
         labels = survey.training_labels(encoding)
+        balance = plan_balance(*survey.class_pixels(encoding))
     else:
-        encoding = None
+        encoding, balance = None, Balance()
         labels = {name: {class_of(name)} for name in train.names}
 
     with atomic_outputs(target.parent, overwrite=False) as scratch:
@@ -198,11 +201,15 @@ def new_config(
                 splits[split] = train._replace(names=files, listing=path)
         size = survey.median_size()
         area = float(np.prod(survey.sizes, 1).mean())
-        data = DataPlan(splits, rule, names, encoding, reading, scale, area)
+        data = DataPlan(
+            splits, rule, names, encoding, reading, scale, area, balance
+        )
         seen = size if scale is None else _scaled(size, scale)
         plan = plan_model(
             pretrained, backbone, model, seen, crop, bool(masks), reading, std
         )
+        if (side := round(size[0] * balance.min_scale)) <= _MAX_SIDE:
+            plan = plan._replace(side=max(plan.side, side))
         (scratch / target.name).write_text(config_text(data, plan), 'utf-8')
     print(printable('\n'.join(_summary(data, plan, size[0], out))))
     return target
@@ -287,11 +294,14 @@ def _summary(
     if len(names) > 40:
         names[40:] = [f'and {len(names) - 40} more']
     config = shlex.quote(str(out))
+    work_dir = shlex.quote(f'work_dirs/{Path(out).stem}')
     return [
         f'Images: {", ".join(sizes)}. Classes: {len(data.classes)}.',
         *(f'  {line}' for line in names),
+        *data.balance.describe(data.classes),
         *_view(data, plan, short_side),
         'Next:',
         f'  mmdicattn check-data {config}',
         f'  mmdicattn train {config}',
+        f'  mmdicattn test {config} {work_dir}/best_*.pth --report',
     ]

@@ -13,6 +13,7 @@ from mmdicattn.runtime.config import load_config
 from mmdicattn.runtime.scale import is_local
 
 from .backbone import ModelPlan
+from .balance import Balance
 
 
 class Code(str):
@@ -25,7 +26,6 @@ _HEAD_WIDTHS = {160: 32, 320: 96, 512: 128}  # By a pyramid's last width.
 _FLIP = dict(type='RandomFlip', prob=0.5)
 _FLIPS = [dict(_FLIP, prob=0.0), dict(_FLIP, prob=1.0)]
 _SCALE = Code('scale')
-_BALANCED_CROP = dict(crop_size=_CROP, cat_max_ratio=0.75)
 _MASK, _PACK = dict(type='mmdicattn.LoadMask'), dict(type='PackSegInputs')
 
 
@@ -37,6 +37,7 @@ class DataPlan(NamedTuple):
     reading: Reading
     scale: float | None
     area: float  # The mean number of pixels in an image.
+    balance: Balance
 
 
 def config_text(data: DataPlan, plan: ModelPlan) -> str:
@@ -113,12 +114,20 @@ def _segmenter(
         decode_head=dict(_decode_head(plan), num_classes=_CLASSES, **ignores),
         test_cfg=dict(crop_size=_CROP, stride=Code('(crop * 7 // 8,) * 2')),
     )
-    evaluators = dict(val_evaluator=ignores, test_evaluator=ignores)
-    settings = dict(model=model, **(evaluators if has_many else {}))
+    if weights := data.balance.class_weight:
+        loss = model['decode_head'].setdefault('loss_decode', {})
+        loss['class_weight'] = weights
+    scores = dict(type='mmdicattn.IoUMetric', iou_metrics=['mIoU', 'mDice'])
+    crops = dict(crop_size=_CROP, cat_max_ratio=data.balance.cat_max_ratio)
+    settings: dict[str, Any] = dict(
+        model=model,
+        val_evaluator=scores | ignores,
+        test_evaluator=Code('val_evaluator'),
+    )
     if data.scale is None:
-        pipelines = _fitted_pipelines(plan, load, ignores)
+        pipelines = _fitted_pipelines(plan, load, crops | ignores)
     else:
-        pipelines = _scaled_pipelines(plan, load, data.scale)
+        pipelines = _scaled_pipelines(plan, load, crops, data.scale)
         if is_local(plan.backbone):
             model['data_preprocessor']['test_cfg'] = dict(size_divisor=GRID)
             model['test_cfg'] = dict(mode='whole', box=_CROP)
@@ -131,12 +140,12 @@ def _segmenter(
 
 
 def _fitted_pipelines(
-    plan: ModelPlan, load: Any, ignores: dict[str, int]
+    plan: ModelPlan, load: Any, crops: dict[str, Any]
 ) -> dict[str, Any]:
     """Resize every image to about the same size."""
     scale = dict(scale=Code(f'({plan.aspect} * side, side)'), keep_ratio=True)
     resize = dict(type='RandomResize', **scale, ratio_range=(0.75, 1.5))
-    crop = dict(type='mmdicattn.RandomCrop', **_BALANCED_CROP, **ignores)
+    crop = dict(type='mmdicattn.RandomCrop', **crops)
     sides = (
         f'({plan.aspect} * side * {n} // 4, side * {n} // 4)'
         for n in (3, 4, 5)
@@ -154,10 +163,10 @@ def _fitted_pipelines(
 
 
 def _scaled_pipelines(
-    plan: ModelPlan, load: Any, scale: float
+    plan: ModelPlan, load: Any, crops: dict[str, Any], scale: float
 ) -> dict[str, Any]:
     """Resize every image by the same factor."""
-    crop = dict(load, type='mmdicattn.LoadCrop', **_BALANCED_CROP)
+    crop = dict(load, type='mmdicattn.LoadCrop', **crops)
     crop.update(scale=_SCALE, ratio_range=(0.8, 1.25))
     resize = dict(type='mmdicattn.Resize', scale_factor=_SCALE)
     return dict(

@@ -61,6 +61,24 @@ class Survey:
             )
         return labels
 
+    def class_pixels(self, encoding: Encoding) -> np.ndarray:
+        """Return each class's pixels, and below them the interior ones."""
+        labels = {
+            colour: label
+            for mask in self.masks.values()
+            for colour, label in zip(
+                mask.colours, encoding.labels(mask), strict=True
+            )
+        }
+        counts = np.zeros((2, len(encoding.palette)), np.int64)
+        for colour, label in labels.items():
+            if label != encoding.ignore_index:
+                counts[:, label] += (
+                    self.pixels[colour],
+                    self.interior_pixels[colour],
+                )
+        return counts
+
     def _read(self, split: str, files: Split, name: str) -> None:
         path = files.images / name
         shape, orientation, digest = self._bands.add(path, split == 'train')

@@ -132,3 +132,20 @@ def test_mmsegs_confusion_matrix_reads_a_seg_folder(new_config):
     assert np.array_equal(
         matrix, confusion_matrix(true.ravel(), guessed.ravel())
     )
+
+
+def test_a_rare_thin_class_gets_its_recipe_and_its_warning(new_config, capsys):
+    for i in range(5):
+        labels = np.zeros((200, 200), np.uint8)
+        labels[50 + i : 52 + i] = 1
+        save(Path(f'images/{i}.png'), photo(labels * 0, i))
+        save(Path(f'masks/{i}.png'), labels)
+    cfg = new_config('--crop', 32, classes='road\ncrack')
+    assert "'crack' has only 1.00%" in capsys.readouterr().out
+    assert cfg.model.decode_head.loss_decode.class_weight == [1.4, 9.6]
+    assert (cfg.side, cfg.train_pipeline[3].cat_max_ratio) == (200, 0.99)
+    train(10, 'train_cfg.val_interval=10')
+    assert "never predicts 'crack'" in capsys.readouterr().out
+    assert logged('work_dirs/my')[-1]['mDice'] == pytest.approx(
+        49.75, abs=0.01
+    )

@@ -23,9 +23,11 @@ from mmdicattn.runtime.config import (
 )
 from mmdicattn.runtime.data_folders import require_data_folders
 from mmdicattn.runtime.launch import launch
-from mmdicattn.runtime.pipelines import refuse_clouds
+from mmdicattn.runtime.pipelines import dataset_of, outputs_rgb, refuse_clouds
 from mmdicattn.runtime.runner import require_checkpoint, runner_config, running
 from mmdicattn.runtime.scale import fixed_scale, set_scale
+
+from .report import Report
 
 __all__ = ['test']
 
@@ -43,6 +45,7 @@ def test(
     out_item: str | None = None,
     scale: float | None = None,
     memory: int | None = None,
+    report: str | Path | bool = False,
     tta: bool = False,
     show: bool = False,
     show_dir: str | Path | None = None,
@@ -60,6 +63,8 @@ def test(
         scale: Resize a segmenter's images by this factor, and score them in
             tiles. Defaults to what the config does.
         memory: The MiB that a tile may take. Defaults to 512.
+        report: Write a page of the model's errors to this file, or if True to
+            ``report.html`` in the work folder.
         tta: Whether to average over test-time augmentations.
         show: Whether to show the predictions in a window.
         show_dir: A folder to draw the predictions into.
@@ -102,6 +107,16 @@ def test(
         _enable_label_maps(cfg, out)
     else:
         check_out(out, out_item)
+    page = (
+        Path(cfg.work_dir, 'report.html')
+        if report is True
+        else Path(report or '')
+    )
+    if report and (page.suffix != '.html' or is_detector(cfg)):
+        raise ValueError(
+            '--report writes an .html file for a segmenter or a classifier, '
+            f'got {page}.'
+        )
     require_data_folders(cfg, 'test')
     if options.get('nproc') and cfg.launcher == 'none':
         return launch(test, arguments)
@@ -112,6 +127,11 @@ def test(
         elif out and out_item == 'pred':
             dump = DumpResults(out, collect_device='gpu')
             runner.test_evaluator.metrics.append(dump)
+        if report:
+            is_bgr = not outputs_rgb(dataset_of(cfg, 'test'))
+            metric = Report(page, str(checkpoint), is_bgr)
+            metric.dataset_meta = runner.test_evaluator.dataset_meta
+            runner.test_evaluator.metrics.append(metric)
         if label_maps or show_dir:
             runner.register_hook(DistinctNamesHook(label_maps))
         if show_dir and runner.world_size > 1:
@@ -120,6 +140,8 @@ def test(
                 'launcher to draw them all.'
             )
         metrics = runner.test()
+        if report:
+            runner.logger.info(f'The report is {page}')
         if out_item == 'metrics' and is_main_process():
             mmengine.dump(metrics, out)
     return metrics

@@ -1,0 +1,164 @@
+"""``test --report``: where a model fails, on one page."""
+
+import heapq
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mmengine.evaluator import BaseMetric
+from PIL import Image
+
+from mmdicattn.io.atomic import atomic_file
+from mmdicattn.io.overlays import Painter, as_picture
+from mmdicattn.io.pages import write_page
+from mmdicattn.io.sheets import Cell, Row, fit
+
+_NUM_SHOWN = 12
+_MAX_MATRIX = 30  # With more classes, those with the most errors are shown.
+_SIZE = 320, 260
+_RED = 230, 20, 20
+
+
+class Report(BaseMetric):
+    """Counts each sample's confusions, and keeps pictures of the worst.
+
+    The worst have the lowest mIoU or, for a classifier, the highest score of a
+    wrong class.
+    """
+
+    def __init__(self, path: Path, checkpoint: str, is_bgr: bool) -> None:
+        super().__init__(collect_device='gpu', prefix='report')
+        self._path, self._checkpoint, self._is_bgr = path, checkpoint, is_bgr
+        self._worst: list[tuple[float, int]] = []  # A heap of results.
+
+    def process(self, data_batch: Any, data_samples: Sequence[Any]) -> None:
+        count, images = len(self.dataset_meta['classes']), data_batch['inputs']
+        if isinstance(data_batch['data_samples'][0], list | tuple):  # --tta
+            images = images[0]
+        for image, sample in zip(images, data_samples, strict=True):
+            true, predicted = _labels(sample)
+            is_known = true < count
+            pairs = np.unique(
+                true[is_known] * count + predicted[is_known],
+                return_counts=True,
+            )
+            error = _mean_error(*pairs, count)
+            if 'pred_score' in sample:
+                error *= float(sample['pred_score'].max())
+            name = (
+                sample.get('img_path') or f'sample {sample.get("sample_idx")}'
+            )
+            result = dict(name=str(name), pairs=pairs, error=error)
+            self.results.append(result)
+            heapq.heappush(self._worst, (error, len(self.results) - 1))
+            dropped = None
+            if len(self._worst) > _NUM_SHOWN:
+                dropped = self.results[heapq.heappop(self._worst)[1]]
+                dropped.pop('pictures', None)
+            if error and dropped is not result:
+                result['pictures'] = self._shrunk(image, true, predicted)
+
+    def compute_metrics(self, results: list[Any]) -> dict[str, float]:
+        classes = list(self.dataset_meta['classes'])
+        matrix = np.zeros((len(classes),) * 2, np.int64)
+        for codes, counts in (result['pairs'] for result in results):
+            matrix.flat[codes] += counts
+        right, true, predicted = (
+            matrix.diagonal(),
+            matrix.sum(1),
+            matrix.sum(0),
+        )
+        with np.errstate(invalid='ignore'):
+            scores = dict(
+                Share=true / true.sum(),
+                IoU=right / (true + predicted - right),
+                Dice=2 * right / (true + predicted),
+                Precision=right / predicted,
+                Recall=right / true,
+            )
+            shares = matrix / true[:, None]
+        errors = true + predicted - 2 * right
+        order = np.argsort(-errors, kind='stable')
+        shown = sorted(
+            x for x in order[:_MAX_MATRIX] if true[x] + predicted[x]
+        )
+        worst = [result for result in results if 'pictures' in result]
+        worst = heapq.nlargest(_NUM_SHOWN, worst, key=lambda x: x['error'])
+        painter = Painter(classes, self.dataset_meta.get('palette'))
+        with atomic_file(self._path) as path:
+            write_page(
+                path,
+                Path(__file__).with_name('page.html'),
+                checkpoint=self._checkpoint,
+                count=len(results),
+                classes=classes,
+                scores=scores,
+                missed=np.flatnonzero((true > 0) & (predicted == 0)),
+                shown=shown,
+                shares=shares,
+                rows=[_row(result, classes, painter) for result in worst],
+                legend=_legend(worst, painter),
+            )
+        return {}
+
+    def _shrunk(self, image: Any, *maps: np.ndarray) -> list[Any]:
+        if image.ndim != 3:  # A cloud.
+            return [None, *maps]
+        pixels = image.permute(1, 2, 0).numpy()
+        is_rgb = pixels.dtype == np.uint8 and not self._is_bgr
+        picture = fit(pixels if is_rgb else as_picture(pixels), *_SIZE)
+        if maps[0].ndim == 2:
+            nearest = Image.Resampling.NEAREST
+            images = (Image.fromarray(x.astype(np.int32)) for x in maps)
+            maps = tuple(
+                np.array(x.resize(picture.size, nearest)) for x in images
+            )
+        return [picture, *maps]
+
+
+def _labels(sample: Any) -> list[np.ndarray]:
+    if 'gt_sem_seg' in sample:
+        found = (
+            sample['gt_sem_seg']['data'][0],
+            sample['pred_sem_seg']['data'][0],
+        )
+    else:
+        found = sample['gt_label'], sample['pred_label']
+    return [labels.long().cpu().numpy() for labels in found]
+
+
+def _mean_error(codes: np.ndarray, counts: np.ndarray, classes: int) -> float:
+    """Return one minus the mean IoU of the classes that a sample has."""
+    true, predicted = np.divmod(codes, classes)
+    right = np.bincount(true, counts * (true == predicted), classes)
+    due, found = (np.bincount(x, counts, classes) for x in (true, predicted))
+    union = (due + found - right)[due > 0]
+    return 1 - (right[due > 0] / union).mean() if len(codes) else 0.0
+
+
+def _row(result: Any, classes: Sequence[str], painter: Painter) -> Row:
+    picture, true, predicted = result['pictures']
+    if true.ndim < 2:
+        due, found = classes[true[0]], classes[predicted[0]]
+        title = f'{result["name"]}: {due}, taken for {found}'
+        note = f'score {result["error"]:.2f}'
+        return Row(title, [Cell(picture, note)] if picture else [])
+    errors = np.array(picture.convert('L').convert('RGB'))
+    errors[(true != predicted) & (true < len(classes))] = _RED
+    return Row(
+        f'{result["name"]}: mIoU {100 * (1 - result["error"]):.1f}',
+        [
+            Cell(picture, 'Image'),
+            Cell(painter.overlay(picture, true), 'Truth'),
+            Cell(painter.overlay(picture, predicted), 'Prediction'),
+            Cell(Image.fromarray(errors), 'Errors'),
+        ],
+    )
+
+
+def _legend(worst: Sequence[Any], painter: Painter) -> list[tuple[Any, str]]:
+    maps = (
+        x for result in worst for x in result['pictures'][1:] if x.ndim == 2
+    )
+    return painter.swatches(x for labels in maps for x in np.unique(labels))
