@@ -65,7 +65,9 @@ def holds_masks(folder: Path) -> bool:
     if not (rules := _rules(names, names, True)):
         if not any('/' in name for name in names):
             _refuse_other_labels(folder, names, names)
-        return False
+        # These are no classes, although their files do not pair.
+        tops = {name.partition('/')[0].lower() for name in names}
+        return 'images' in tops and any(map(_MASK_WORDS.search, tops))
     masks = pattern_keys(names, rules[0][1])
     with suppress(BadData):  # Photos in a class 'mask' have many colours.
         file = MaskFile(folder / min(masks))
@@ -117,8 +119,17 @@ def _rules(
         counts[rule] = len(image_keys & mask_keys)
     if (most := max(counts.values(), default=0)) < 2:
         return []
-    # Of rules that say the same, the shortest leaves the most to the stars.
-    ranked = sorted(counts, key=lambda x: (-counts[x], len(''.join(x))))
+
+    def rank(rule: Patterns) -> tuple[int, bool, int]:
+        """Take no mask for an image, and leave the most to the stars."""
+        image = min(pattern_keys(images, rule[0]), default='')
+        return (
+            -counts[rule],
+            bool(_MASK_WORDS.search(image)),
+            len(''.join(rule)),
+        )
+
+    ranked = sorted(counts, key=rank)
     rivals: dict[str, Patterns] = {}
     for rule in (x for x in ranked if counts[x] > 0.9 * most):
         rivals.setdefault(min(pattern_keys(masks, rule[1])), rule)

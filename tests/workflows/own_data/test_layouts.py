@@ -75,6 +75,8 @@ def test_several_masks_are_listed_and_the_flag_picks_one(
     truth = write(f'left/{stem}_leftImg8bit.png', *masks)
     with pytest.raises(SystemExit, match='several masks') as error:
         new_config(folders=['left', 'gt'])
+    with pytest.raises(SystemExit, match=r'kind:(\n  --pairs .left/.*){2}$'):
+        new_config(folders=['.'])
     rule = '*_leftImg8bit.*', '*_gtFine_labelIds.*'
     assert str(error.value).count('--pairs') == 2
     assert "--pairs '{}' '{}'".format(*rule) in str(error.value)
@@ -86,6 +88,7 @@ def test_several_masks_are_listed_and_the_flag_picks_one(
     'folders, label, message',
     [
         ('a b', 'b/task-{i}-annotation-{i}-by-1-tag-x-0.png', 'Label Studio'),
+        ('.', 'masks/task-{i}-annotation-1-by-1-tag-x-0.png', 'Label Studio'),
         ('a b', 'b/{i}.mat', 'files like 0.mat, from MATLAB'),
         ('a', 'a/{i}.json', 'files like 0.json, .* labelme'),
         ('a b', 'b/other{i}.png', 'No image in .* --pairs'),
@@ -93,7 +96,8 @@ def test_several_masks_are_listed_and_the_flag_picks_one(
 )
 def test_other_labels_get_one_message(folders, label, message, new_config):
     for i in range(4):
-        save(Path(f'a/{i}.jpg'), photo(stripes(i)))
+        folder = 'images' if folders == '.' else 'a'
+        save(Path(f'{folder}/{i}.jpg'), photo(stripes(i)))
         save(Path(label.format(i=i)), stripes(i), format='PNG')
     with pytest.raises(SystemExit, match=message) as error:
         new_config(folders=folders.split())
