@@ -46,6 +46,13 @@ TEXTS = {
     'quoted commas': numbered('x,y,z', '"{1}","{2}","{3}"').replace('.', ','),
     'spaced decimal commas': '\n'.join(lines(POINTS)).replace('.', ','),
     'title': numbered('Scan 12,,\n,,\nx,y,z', '{1},{2},{3}') + '\n,,',
+    'spaced commas and colours': numbered('', '{1}, {2}, {3}, 1, 2, 3'),
+    'fewer names': numbered('# x y z', '{1} {2} {3} 0.5'),
+    'fields': numbered('FIELDS x y z rgb', '{1} {2} {3} 7'),
+    'prose': numbered('# x right, y up, z forward', '\t{1}\t\t{2} {3} # a'),
+    'rotations': numbered(
+        'rot_x,rot_y,rot_z,px,py,pz', '{3},{1},{2},{1},{2},{3}'
+    ),
     'other order': '\n'.join(lines(POINTS[::-1])),
 }
 
@@ -131,8 +138,12 @@ def test_points_that_are_not_finite_are_dropped_with_a_warning(
         ('a.xyz', numbered('', '{0} {1} {2} {3}'), 'line 2, .* may be an id'),
         ('a.csv', numbered('a,b,c,d', '{0},{1},{2},{3}'), 'may be an id'),
         ('a.csv', TEXTS['commas'].replace('.', ','), 'or half a decimal'),
-        ('a.csv', TEXTS['header'].replace('.', ','), 'line 2, .* not hold x'),
-        ('a.csv', numbered('a_x,b_x,y,z', '0,{1},{2},{3}'), 'name one axis'),
+        (
+            'a.csv',
+            TEXTS['header'].replace('.', ','),
+            'line 2, .* half a decimal',
+        ),
+        ('a.csv', numbered('px,pos_x,y,z', '0,{1},{2},{3}'), 'name one axis'),
         ('a.npy', np.zeros((20, 2)), r'shape is \(20, 2\)'),
         ('a.npy', np.array([{}]), 'Object arrays'),
         ('a.off', 'OFF\n3 1 0\n0 0 0\n1 0 0\n2 0 0\n3 0 1 2', 'no area'),

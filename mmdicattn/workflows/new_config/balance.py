@@ -38,13 +38,17 @@ def plan_balance(pixels: np.ndarray, interior: np.ndarray) -> Balance:
     if shares[rarest] >= _RARE / len(present):
         return Balance()
     # These weights are ENet's, with a bound of about 8 on their ratio.
-    weights = np.round(1 / np.log(1.1 + shares), 1).tolist()
-    balance = Balance(weights, rarest=rarest, share=shares[rarest])
+    weights = 1 / np.log(1.1 + shares)
+    balance = Balance(
+        weights.round(1).tolist(), rarest=rarest, share=shares[rarest]
+    )
     if shares.max() < _DOMINANT:
         return balance
     # A stripe has two edge pixels for each of its length.
     widths = 2 * pixels[present] / np.maximum(pixels - interior, 1)[present]
     return balance._replace(
+        # With the crops' help, the full weights would thicken thin classes.
+        class_weight=np.sqrt(weights).round(1).tolist(),
         cat_max_ratio=min(round(float(shares.max()), 3), 0.999),
         min_scale=min(_MIN_WIDTH / widths.min(), 1),
     )

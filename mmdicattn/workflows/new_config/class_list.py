@@ -12,12 +12,15 @@ from mmdicattn.io.text import read_lines, split_cells
 
 _GAP = r'[\s,;:=]+'
 _NAME, _VALUE = r'(?P<name>.+?)', r'(?P<value>-?\d+)'
+_QUOTED = '["\']?{}["\']?'
 _COLOUR = rf'(?P<colour>#[0-9a-fA-F]{{6}}|[(\[]?\d+{_GAP}\d+{_GAP}\d+[)\]]?)'
 # A list without headings has the first format that matches every line.
 _LINE_FORMATS = [
-    re.compile(_GAP.join(columns))
+    re.compile(
+        _GAP.join(x if x == _NAME else _QUOTED.format(x) for x in columns)
+    )
     for columns in [
-        (_VALUE, _NAME, _COLOUR, r'\d+'),  # 3D Slicer adds an opacity.
+        (_VALUE, _NAME, _COLOUR, '(?:0|255)'),  # 3D Slicer adds an opacity.
         (_VALUE, _NAME, _COLOUR),
         (_VALUE, _COLOUR, _NAME),
         (_NAME, _VALUE, _COLOUR),
@@ -29,16 +32,17 @@ _LINE_FORMATS = [
 ]
 # The role of a column, by its heading.
 _COLUMNS = dict(
-    value=r'(.*[ _]|class|label|train|category|pixel)?(id|index|value)',
-    name=r'((class|label|category).?)?names?',
-    either='class(es)?|labels?|categor(y|ies)',
+    value=r'.*(ids?|idx|index|values?)|code|gr[ae]y',
+    name=r'((class|label|category).?)?names?|class.?labels?',
+    either='class(es)?|labels?',
+    category='categor(y|ies)',
     red='r|red',
     green='g|green',
     blue='b|blue',
-    colour='colou?r(.?(rgb|hex))?|hex|rgb',
+    colour=r'((class|label).?)?colou?rs?(.?(rgb|hex|code))?|hex|r.?g.?b(.?values?)?',
 )
 # Comments, Excel's hint of the delimiter, and labelme's entry without a value.
-_SKIPPED = re.compile(r'#(?![0-9a-fA-F]{6}\b).*|[\s,;:"]*|sep=.|__ignore__')
+_SKIPPED = re.compile(r'#(?!\d|[0-9a-fA-F]{6}\b).*|[\s,;:"]*|sep=.|__ignore__')
 
 Lines = dict[int, str]  # By their numbers.
 Rows = dict[int, dict[str, str]]  # Each line's name, value and colour.
@@ -52,16 +56,20 @@ class ClassList(NamedTuple):
 
 
 def read_class_list(path: Path) -> ClassList:
-    lines = {n: x for n, x in read_lines(path) if not _SKIPPED.fullmatch(x)}
+    every = dict(read_lines(path))
+    lines = {
+        n: x for n, x in every.items() if not _SKIPPED.fullmatch(x.strip())
+    }
     for number in (n for n in lines if re.search('[\udc80-\udcff]', lines[n])):
         raise BadData(
             f'Line {number} of {path} is not UTF-8. Save it as that.'
         )
-    first = next(iter(lines.values()), '')
-    delimiter = next((x for x in '\t;,' if x in first), ',')
     if len(lines) == 1:  # All on one line.
+        (first,) = lines.values()
+        delimiter = next((x for x in '\t;,' if x in first), ',')
         lines = dict(enumerate(filter(None, split_cells(first, delimiter)), 1))
-    rows = _by_headings(path, lines) or _by_format(path, lines, delimiter)
+        every = {}
+    rows = _by_headings(path, every, lines) or _by_format(path, lines)
     if not 2 <= len(rows) <= MAX_CLASSES:
         raise BadData(
             f'{path} lists {len(rows):,} classes, and 2 to {MAX_CLASSES:,} '
@@ -91,73 +99,83 @@ def parse_colour(text: str) -> Colour | None:
     return colour
 
 
-def _by_headings(path: Path, lines: Lines) -> Rows | None:
-    """Read a table, whose headings may stand below a title."""
-    for top in [*lines][:3]:
-        delimiter = next((x for x in '\t;,' if x in lines[top]), ' ')
-        heading = [lines[top]] if _columns([lines[top]]) else []
-        heading = heading or split_cells(lines[top], delimiter)
+def _by_headings(path: Path, every: Lines, lines: Lines) -> Rows | None:
+    """Read a table, whose headings may be a comment or stand below a title."""
+    for top in (x for x in every if x <= max([*lines][:3], default=0)):
+        text = every[top].lstrip('# ').rstrip(':')
+        delimiter = next((x for x in '\t;,' if x in text), '')
+        heading = (
+            split_cells(text, delimiter) if delimiter else [text.strip('"')]
+        )
         columns = _columns(heading)
-        is_title = delimiter == ' ' and len(columns) < len(heading)
-        if len(columns) > (top != min(lines)) and not is_title:
+        # Without a delimiter, names may hold spaces, so the formats must tell.
+        words = re.split(r'[\W_]+', text)
+        is_loose = _columns(words) and all(map(_role, words))
+        if top == min(lines, default=0) and (columns or is_loose):
+            break
+        if delimiter and len(columns) > 1:
             break
     else:
         return None
     below = {number: lines[number] for number in lines if number > top}
-    if re.fullmatch('labels?', lines[top], re.I):
-        raise BadData(
-            f'Line {top} of {path}, {lines[top]!r}, may be a heading or a '
-            'class. Remove it, or give each class its value: "0 label".'
-        )
-    if delimiter == ' ':  # Names may hold spaces, so only the formats tell.
-        return _by_format(path, below, ',')
+    table = {n: split_cells(x, delimiter or ',') for n, x in below.items()}
+    used = [i for found in columns.values() for i in found]
+    if not (delimiter and used) or any(
+        any(x[len(heading) :]) or len(x) <= max(used) for x in table.values()
+    ):
+        print(f'Line {top} of {path}, {text!r}, is taken for a heading.')
+        return _by_format(path, below)
     for role in (x for x in columns if columns[x][1:]):
         raise BadData(
             f'{path} has several columns for the {role}: '
             f'{", ".join(heading[i] for i in columns[role])}. Keep the one '
             'that the masks use.'
         )
-    rows = {}
-    for number, line in below.items():
-        cells = split_cells(line, delimiter) + [''] * len(heading)
-        if any(cells[len(heading) :]):  # An unquoted colour, or a long name.
-            return _by_format(path, below, delimiter)
-        name = cells[columns['name'][0]]
-        row = {x: re.sub(r'\.0+$', '', cells[columns[x][0]]) for x in columns}
-        if {'red', 'green', 'blue'} <= row.keys():
-            row['colour'] = '{red} {green} {blue}'.format(**row)
-        rows[number] = dict(row, name=name)
-    return rows
+    if len(columns) == 1:  # An unknown heading may hide the values.
+        for i, cells in enumerate(zip(*table.values(), strict=False)):
+            if i not in used and all(
+                re.match(r'#|[(\[]?\d+\b', x) for x in cells
+            ):
+                raise BadData(
+                    f'Line {top} of {path} does not say what the column '
+                    f'{heading[i]!r} holds. Name it id or rgb, or remove it.'
+                )
+    return {number: _row(cells, columns) for number, cells in table.items()}
+
+
+def _row(cells: list[str], columns: dict[str, list[int]]) -> dict[str, str]:
+    row = {x: re.sub(r'\.0+$', '', cells[columns[x][0]]) for x in columns}
+    if {'red', 'green', 'blue'} <= row.keys():
+        row['colour'] = '{red} {green} {blue}'.format(**row)
+    return dict(row, name=cells[columns['name'][0]])
+
+
+def _role(heading: str) -> str | None:
+    roles = reversed(_COLUMNS)  # 'rgb_values' is a colour.
+    return next(
+        (x for x in roles if re.fullmatch(_COLUMNS[x], heading, re.I)), None
+    )
 
 
 def _columns(heading: Sequence[str]) -> dict[str, list[int]]:
-    columns = {
-        role: found
-        for role, pattern in _COLUMNS.items()
-        if (
-            found := [
-                i
-                for i, x in enumerate(heading)
-                if re.fullmatch(pattern, x, re.I)
-            ]
-        )
-    }
+    columns: dict[str, list[int]] = {}
+    for index, role in enumerate(map(_role, heading)):
+        if role:
+            columns.setdefault(role, []).append(index)
     if either := columns.pop('either', None):
         # Beside a column of names, 'class' or 'label' is the value.
         role = 'value' if 'name' in columns else 'name'
         columns[role] = sorted(columns.get(role, []) + either)
+    if 'red' in columns:
+        columns.pop('colour', None)
+    if category := columns.pop('category', None):
+        columns.setdefault('name', category)
     return columns if 'name' in columns else {}
 
 
-def _by_format(path: Path, lines: Lines, delimiter: str) -> Rows:
+def _by_format(path: Path, lines: Lines) -> Rows:
     """Read lines such as '3 road', or else names alone."""
-    texts = {
-        number: '\t'.join(split_cells(line, delimiter))
-        if '"' in line
-        else line
-        for number, line in lines.items()
-    }
-    texts = {number: x.strip(',;: \t') for number, x in texts.items()}
+    texts = {number: x.strip(',;: \t') for number, x in lines.items()}
     for line_format in _LINE_FORMATS:
         matches = {n: line_format.fullmatch(x) for n, x in texts.items()}
         rows = {n: x.groupdict() for n, x in matches.items() if x}
@@ -168,28 +186,20 @@ def _by_format(path: Path, lines: Lines, delimiter: str) -> Rows:
             if len(values) == len(lines) and len(set(names)) > 1:
                 _refuse_repeats(path, names)
         elif len(rows) == len(lines):
-            _refuse_numbers_in_names(path, texts)
             pairs = zip(rows.items(), names, strict=True)
             return {n: dict(row, name=name) for (n, row), name in pairs}
         # One broken line must not turn the others' values into names.
         elif 2 * len(rows) > len(lines) and line_format.groups == 2:
             raise _unlike_the_others(path, min(lines.keys() - rows), lines)
-    return {number: dict(name=text) for number, text in texts.items()}
+    return {
+        number: dict(name=_unquoted(text)) for number, text in texts.items()
+    }
 
 
 def _unquoted(name: str) -> str:
-    return re.sub(r"""^(['"])(.*)\1$""", r'\2', name)
-
-
-def _refuse_numbers_in_names(path: Path, lines: Lines) -> None:
-    ends = [re.fullmatch(r'\D*[^\W\d] (\d+)', x) for x in lines.values()]
-    numbers = [int(match[1]) for match in ends if match]
-    if lines and all(ends) and min(numbers) > 1 and max(numbers) > 255:
-        number, line = min(lines.items())
-        raise BadData(
-            f'In line {number} of {path}, {line!r}, the number may be a mask '
-            'value or part of the name. Put the value first: "0 Boeing 737".'
-        )
+    if len(name) > 1 and name[0] == name[-1] == "'":
+        return name[1:-1]
+    return split_cells(name, '\t')[0] if name.startswith('"') else name
 
 
 def _unlike_the_others(path: Path, number: int, lines: Lines) -> BadData:

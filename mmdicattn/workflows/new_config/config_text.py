@@ -147,8 +147,8 @@ def _fitted_pipelines(
     resize = dict(type='RandomResize', **scale, ratio_range=(0.75, 1.5))
     crop = dict(type='mmdicattn.RandomCrop', **crops)
     sides = (
-        f'({plan.aspect} * side * {n} // 4, side * {n} // 4)'
-        for n in (3, 4, 5)
+        f'({plan.aspect} * {side}, {side})'
+        for side in ('side * 3 // 4', 'side', 'side * 5 // 4')
     )
     resizes = [
         dict(type='Resize', scale=Code(x), keep_ratio=True) for x in sides

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from itertools import count, islice
 from typing import Any
 
+import numpy as np
+
 from mmdicattn.io.encoding import Encoding
 from mmdicattn.io.masks import (
     BLACK,
@@ -52,6 +54,17 @@ def infer_classes(
     values: Any = listed and (
         listed.colours if form == 'colours' else listed.values
     )
+    if (
+        listed
+        and listed.values
+        and values is listed.values
+        and found.isdisjoint(values)
+    ):
+        raise BadData(
+            f'{listed.path} gives the values {format_values(values)}, and the '
+            f'masks hold {_listing(found)}. If those numbers are part of the '
+            'names, put the values first, as in "0 Boeing 737".'
+        )
     # In a list of names alone, only the last name can be that of 255.
     is_255_settled = (
         255 in ignore
@@ -104,8 +117,11 @@ def infer_classes(
 def two_classes(
     listed: ClassList | None, threshold: int, exif: str | None
 ) -> tuple[list[str], Encoding]:
-    """Return the classes of soft-edged masks."""
+    """Return the classes of soft-edged masks, the darker first."""
     names = listed.names if listed else ['background', 'foreground']
+    if listed and (keys := listed.values or listed.colours):
+        brightness = dict(zip(names, map(np.max, keys), strict=True))
+        names = sorted(names, key=brightness.__getitem__)
     palette = distinct_colours(len(names))
     return names, Encoding(palette, 'values', [0, 255], [], exif, threshold)
 

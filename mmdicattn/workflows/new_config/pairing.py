@@ -22,7 +22,11 @@ from mmdicattn.io.masks import MaskFile
 from mmdicattn.io.problems import BadData, abbreviate
 
 Patterns = tuple[str, str]
-_MASK_WORDS = re.compile(r'mask|label|annot|seg|truth|(?<![a-z])gt', re.I)
+_MASK_WORDS = re.compile(
+    r'annot|segmentation|truth|'
+    r'(?<![a-z])(masks?|label(s|\w*ids)?|segs?|gt(fine|coarse)?)(?![a-z])',
+    re.I,
+)
 _JPEGS = 'jpg', 'jpeg', 'jfif'
 _SAMPLE = 64  # The masks from which rules are drawn.
 # The files in which other tools keep labels, and what they usually hold.
@@ -48,13 +52,14 @@ def find_rule(images: Path, masks: Path) -> Rule:
             f'The images have several masks each. Pick one kind:{flags}'
         )
     if rules:
+        _refuse_strays(images, image_names, mask_names, rules[0])
         return Rule(patterns=rules[0])
     if not masks.is_dir():
         raise BadData(f'There is no folder {masks}.')
     _refuse_other_labels(masks, image_names, mask_names)
     raise BadData(
-        f'No image in {images}, such as {image_names[0]}, has a name like a '
-        f'mask in {masks}, which holds {abbreviate(mask_names, 2) or "none"}. '
+        f'No image in {images}, such as {image_names[0]}, has a name like '
+        f'that of a mask in {masks}. '
         "Give the rule with --pairs, as in --pairs '*.jpg' '*_mask.png'."
     )
 
@@ -69,10 +74,11 @@ def holds_masks(folder: Path) -> bool:
         tops = {name.partition('/')[0].lower() for name in names}
         return 'images' in tops and any(map(_MASK_WORDS.search, tops))
     masks = pattern_keys(names, rules[0][1])
-    with suppress(BadData):  # Photos in a class 'mask' have many colours.
+    with suppress(BadData):  # Photos in a class 'mask' have no flat regions.
         file = MaskFile(folder / min(masks))
-        colours = file.read(file.chunks()[0]).values.colours
-        return len(colours) <= 256 and len(masks) >= len(names) / 8
+        index = file.read(file.chunks()[0]).indices
+        is_flat = (index[:, 1:] == index[:, :-1]).mean() > 0.7
+        return is_flat and len(masks) >= len(names) / 8
     return False
 
 
@@ -185,6 +191,20 @@ def _rule_between(
         f'{stems[0]}.{"*" if is_named else kinds[0]}',
         f'{stems[1]}.{kinds[1]}',
     )
+
+
+def _refuse_strays(
+    folder: Path, images: Sequence[str], masks: Sequence[str], rule: Patterns
+) -> None:
+    """A rule that was found, and not given, must leave no image out."""
+    taken = pattern_keys(images, rule[0]) | pattern_keys(masks, rule[1])
+    others = (name for name in images if name not in taken)
+    if strays := [name for name in others if not _MASK_WORDS.search(name)]:
+        raise BadData(
+            f'Most files in {folder} pair by --pairs {shlex.join(rule)}, but '
+            f'not {abbreviate(strays, 3)}. Rename those, or pass that flag to '
+            'leave them out.'
+        )
 
 
 def _refuse_other_labels(

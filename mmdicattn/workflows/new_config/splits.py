@@ -44,6 +44,16 @@ def find_splits(
         folders = _split_folders(images, masks) or folders
     first, its_masks = folders['train']
     rule = rule or (find_rule(first, its_masks) if its_masks else Rule())
+    if rule.patterns and masks == images and len(folders) == 1:
+        # In images/train and masks/train, the splits lie one folder down.
+        tops, _, rests = zip(
+            *(x.partition('/') for x in rule.patterns), strict=True
+        )
+        if all(rests) and '*' not in ''.join(tops):
+            inner = (images / top for top in tops)
+            return find_splits(
+                next(inner), next(inner), [], [], Rule(patterns=rests)
+            )
     listings = dict(zip(folders, lists, strict=False))
     splits, problems = {}, []
     for name, pair in folders.items():

@@ -37,6 +37,11 @@ LAYOUTS = {
         'd/{split}/images/{i}.jpg',
         'd/{split}/masks/{i}.png',
     ),
+    'two of splits': (
+        'd',
+        'd/images/{split}/{i}.jpg',
+        'd/masks/{split}/{i}.png',
+    ),
     'named like splits': ('a b', 'a/{split}{i}.png', 'b/{split}{i}.png'),
 }
 
@@ -64,6 +69,7 @@ def test_a_layout_works_as_it_comes(layout, new_config, read_back, capsys):
     folders, *paths = LAYOUTS[layout]
     truth = write(*paths)
     assert_same(read_back(new_config(folders=folders.split())), truth)
+    assert Path('my.val.txt').exists() == ('{split}/' not in paths[0])
     assert 'They pair as ' in capsys.readouterr().out
 
 
@@ -104,10 +110,18 @@ def test_other_labels_get_one_message(folders, label, message, new_config):
     assert '\n' not in str(error.value)
 
 
+def test_a_rule_that_leaves_images_out_must_be_given(new_config):
+    write('d/{i}.jpg', 'd/{i}.png')
+    save(Path('d/other.jpeg'), photo(stripes(0)))
+    with pytest.raises(SystemExit, match='but not other.jpeg'):
+        new_config(folders=['d'])
+    new_config('--pairs', '*.jpg', '*.png', folders=['d'])
+
+
 def test_a_class_named_mask_stays_a_class(new_config):
     for i in range(8):
         name = 'mask' if i % 2 else 'plain'
-        save(Path(f'faces/{name}/{i // 2}.png'), photo(stripes(i), i))
+        save(Path(f'faces/{name}/{i // 2}.png'), photo(stripes(i), i)[..., 0])
     assert new_config(folders=['faces']).classes == ['mask', 'plain']
 
 
@@ -119,7 +133,9 @@ def test_soft_edges_take_a_threshold(new_config, read_back):
     with pytest.raises(SystemExit, match='--threshold 128'):
         new_config()
     expected = {name: soft(truth[name], 0) >= 100 for name in truth}
-    assert_same(read_back(new_config('--threshold', 100)), expected)
+    cfg = new_config('--threshold', 100, classes='255 crack\n0 road')
+    assert_same(read_back(cfg), expected)
+    assert cfg.dataset.metainfo.classes == ['road', 'crack']
 
 
 def test_copies_stay_in_one_split(new_config):
