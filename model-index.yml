@@ -298,6 +298,25 @@ Models:
       mPA: 73.51
       Training (s): 518.13
       Inference (ms): 934.13
+- Name: cgnet_dubai
+  In Collection: Dic-Attn
+  Config: configs/frontier/cgnet_dubai.py
+  Metadata:
+    Parameters: 492727
+    Training Data: Dubai (re-encoded copy)
+    Batch Size: 4
+    Learning Rate: 0.01
+    Seeds:
+    - 0
+    Training Resources: AMD EPYC, 1 thread
+  Results:
+  - Task: Semantic Segmentation
+    Dataset: Dubai
+    Metrics:
+      mIoU: 55.7
+      mPA: 70.78
+      Training (s): 317.83
+      Inference (ms): 579.3
 - Name: pyramid-full_dicattn_camvid
   In Collection: Dic-Attn
   Config: configs/pyramid-full_dicattn_camvid.py
