@@ -96,7 +96,7 @@ def _may_be_ids(rows: list[list[str]], delimiter: str) -> bool:
     )
     if not (first and second):
         return first
-    is_counting = (np.diff([int(cells[0]) for cells in rows]) > 0).all()
+    is_counting = all(np.diff([int(cells[0]) for cells in rows]) > 0)
     return is_counting or (delimiter == ',' and len(rows[0]) == 6)
 
 
