@@ -193,9 +193,15 @@ def new_config(
 
     with atomic_outputs(target.parent, overwrite=False) as scratch:
         if 'val' not in splits:
-            if group_by is None:  # Copies of an image stay together.
-                groups = {names[0]: names for names in survey.copies.values()}
-            for split, files in hold_out(groups, labels, group_by).items():
+            copies = {names[0]: names for names in survey.copies.values()}
+            try:
+                held = hold_out(
+                    groups if group_by else copies, labels, group_by
+                )
+            except ValueError:
+                held = hold_out(groups, labels, group_by)
+                print('Too few images differ, so the splits share copies.')
+            for split, files in held.items():
                 path, text = listings[split], '\n'.join([*files, ''])
                 (scratch / path.name).write_bytes(os.fsencode(text))
                 splits[split] = train._replace(names=files, listing=path)
