@@ -14,10 +14,12 @@ from .heads import (
     SegmenterMaskTransformerHead,
 )
 from .metric import IoUMetric
+from .preprocessor import BandPreprocessor
 from .pyramid_head import PyramidHead
 from .segmentor import EncoderDecoder, SegTTAModel
 
 __all__ = [
+    'BandPreprocessor',
     'CamVidDataset',
     'DicAttnHead',
     'DubaiDataset',

@@ -114,6 +114,8 @@ def _segmenter(
         decode_head=dict(_decode_head(plan), num_classes=_CLASSES, **ignores),
         test_cfg=dict(crop_size=_CROP, stride=Code('(crop * 7 // 8,) * 2')),
     )
+    if data.reading.dtype:
+        model['data_preprocessor']['type'] = 'mmdicattn.BandPreprocessor'
     if weights := data.balance.class_weight:
         loss = model['decode_head'].setdefault('loss_decode', {})
         loss['class_weight'] = weights
