@@ -28,13 +28,19 @@ def reproduce_command(parser: ArgumentParser) -> None:
     )
     add(
         '--schedule',
-        choices=['full', 'short', 'smoke'],
+        choices=['full', 'small', 'short', 'smoke'],
         default='full',
-        help='short suits a few GPU minutes a run; smoke only shows that '
-        'the experiment runs (%(default)s)',
+        help='small trains narrow CIFAR models on a CPU; short suits a few '
+        'GPU minutes a run; smoke only shows that the experiment runs '
+        '(%(default)s)',
     )
     add('--rows', nargs='+', metavar='ROW', help='run only these rows')
-    add('--seeds', type=count, metavar='N', help='1, or in full mostly 3')
+    add(
+        '--seeds',
+        type=count,
+        metavar='N',
+        help='1, or mostly 3 in full and small',
+    )
     add('--lrs', nargs='+', type=float, metavar='LR', help='rates to search')
     add('--work-dir', default='work_dirs/reproduce', help='(%(default)s)')
     add(

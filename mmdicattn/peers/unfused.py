@@ -15,10 +15,13 @@ class UnfusedSelfAttention(SelfAttention):
     Args:
         embed_dims: Channels of a token, C.
         num_heads: Defaults to 1.
+        local: As for ``SelfAttention``. Defaults to False.
     """
 
-    def __init__(self, embed_dims: int, num_heads: int = 1) -> None:
-        super().__init__(embed_dims, num_heads)
+    def __init__(
+        self, embed_dims: int, num_heads: int = 1, local: bool = False
+    ) -> None:
+        super().__init__(embed_dims, num_heads, local=local)
 
     def _attend(
         self, q: Tensor, k: Tensor, v: Tensor, keys: Tensor | None

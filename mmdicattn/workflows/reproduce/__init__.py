@@ -20,6 +20,7 @@ from .recipe_check import check_unchanged
 from .records import outcome, read_folder, read_records
 from .report import write_report
 from .runs import SCHEDULES, Recipe, Run, Settings
+from .small import experiments_of
 
 __all__ = ['reproduce']
 
@@ -47,11 +48,11 @@ def reproduce(
 
     Args:
         name: The experiment, such as ``'table2'``.
-        schedule: ``'full'``, ``'short'`` or ``'smoke'``. Defaults to
-            ``'full'``.
+        schedule: ``'full'``, ``'small'``, ``'short'`` or ``'smoke'``.
+            Defaults to ``'full'``.
         rows: The names of the rows to run. Defaults to all.
-        seeds: The number of seeds. Defaults to 1, or in ``'full'`` to 3 for
-            most rows.
+        seeds: The number of seeds. Defaults to 1, or to 3 for most rows of
+            ``'full'`` and ``'small'``.
         lrs: The learning rates to search. Defaults to each row's own.
         work_dir: Holds the runs. A later call goes on from those in it.
             Defaults to ``'work_dirs/reproduce'``.
@@ -142,7 +143,14 @@ def _plans(
             f'There is no experiment {name!r}.{suggest(name, EXPERIMENTS)} '
             f'Choose from {", ".join(EXPERIMENTS)}.'
         )
-    experiment = EXPERIMENTS[name]
+    available = experiments_of(settings.schedule)
+    if name not in available:
+        raise ValueError(
+            f'{name} has no {settings.schedule} schedule, which is for '
+            f'{", ".join(available)}. camvid, modelnet40 and frontier suit a '
+            'CPU as they are.'
+        )
+    experiment = available[name]
     recipes = {r.name: Recipe(r, settings) for r in experiment.rows.values()}
     for row in set(rows or ()) - set(recipes):
         raise ValueError(

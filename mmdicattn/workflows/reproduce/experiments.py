@@ -82,7 +82,7 @@ _POINTS = '3D Point Cloud Classification'
 _ADE20K = Data('ADE20K', _SEG, 20_210, 2_000)
 _CAMVID = Data('CamVid', _SEG, 367, 233, has_val=True)
 _DUBAI = Data('Dubai', _SEG, 40, 24, has_val=True)
-_CIFAR = {n: Data(f'CIFAR-{n}', _CLS, 50_000, 10_000) for n in (10, 100)}
+CIFAR = {n: Data(f'CIFAR-{n}', _CLS, 50_000, 10_000) for n in (10, 100)}
 # The HDF5 edition lacks three clouds. ScanObjectNN's counts are unchecked.
 _MODELNET40 = Data(
     'ModelNet40', _POINTS, 9_843, 2_468, unit='clouds', margin=3
@@ -90,10 +90,10 @@ _MODELNET40 = Data(
 _OBJ_ONLY = Data('ScanObjectNN', _POINTS, 2_309, 581, unit='clouds', margin=20)
 
 _SA, _DIC = 'Self-attention', 'Dic-Attn'
-_TOP1 = 'accuracy/top1'
+TOP1 = 'accuracy/top1'
 _LRS = (2.5e-4, 5e-4, 1e-3)
-_ATTN = 'model.backbone.attn_cfg'
-_CLOUD_METRICS = {_TOP1: 'Top-1', 'mean/recall': 'Mean class'}
+ATTN = 'model.backbone.attn_cfg'
+_CLOUD_METRICS = {TOP1: 'Top-1', 'mean/recall': 'Mean class'}
 # Each has its config, its learning rate and the paper's scores on both sets.
 _CLOUD_MODELS = {
     'PointNet++': ('pointnet2', 1e-3, 91.90, 84.30),
@@ -106,7 +106,7 @@ _CLOUD_MODELS = {
 
 
 def _cifar(model: str, classes: int = 10) -> Row:
-    return Row(f'{model}_cifar{classes}', _CIFAR[classes], _LRS)
+    return Row(f'{model}_cifar{classes}', CIFAR[classes], _LRS)
 
 
 def _variant(
@@ -143,27 +143,29 @@ def _table2() -> Experiment:
         for label, model, score in zip(labels, models, scores, strict=True):
             rows[label], quoted[label] = _cifar(model, classes), [score]
         claims += [
-            Claim(ours, baseline, _TOP1, quoted[ours][0] - quoted[baseline][0])
+            Claim(ours, baseline, TOP1, quoted[ours][0] - quoted[baseline][0])
             for baseline in (sa, swin)
         ]
     return Experiment(
         'Table 2: CIFAR',
         'The paper gives no architecture or recipe, so these are the natural '
         'models nearest its parameter counts.',
-        {_TOP1: 'Top-1'},
+        {TOP1: 'Top-1'},
         rows,
         quoted,
         claims,
     )
 
 
-def _fig2() -> Experiment:
+def depth_and_atoms(width: int) -> Experiment:
+    """Return Fig. 2 for a ViT of this width. The paper's is 512 wide."""
     depths = {n: f'{n} blocks' for n in (3, 5, 7, 9, 11)}
-    atoms = {k: f'K = {k}' for k in (128, 384, 512, 640, 1024)}
+    counts = [k * width // 512 for k in (128, 384, 512, 640, 1024)]
+    atoms = {k: f'K = {k}' for k in counts}
     rows = {}
     for name, key, default, labels in [
         ('depth', 'model.backbone.num_layers', 7, depths),
-        ('atoms', f'{_ATTN}.num_atoms', 512, atoms),
+        ('atoms', f'{ATTN}.num_atoms', width, atoms),
     ]:
         for value, label in labels.items():
             options = {} if value == default else {key: value}
@@ -172,38 +174,41 @@ def _fig2() -> Experiment:
         'Fig. 2: depth and atoms',
         "Table 2's ViT with Dic-Attn, on CIFAR-10. The paper finds seven "
         'blocks best, and more atoms better.',
-        {_TOP1: 'Top-1'},
+        {TOP1: 'Top-1'},
         rows,
         claims=[
-            Claim(depths[7], depths[3], _TOP1),
-            Claim(depths[7], depths[11], _TOP1),
-            Claim(atoms[1024], atoms[128], _TOP1),
+            Claim(depths[7], depths[3], TOP1),
+            Claim(depths[7], depths[11], TOP1),
+            Claim(atoms[counts[-1]], atoms[counts[0]], TOP1),
         ],
         sweeps={'Blocks': depths, 'Atoms, K': atoms},
     )
 
 
 def _ablation() -> Experiment:
-    local = {f'{_ATTN}.local': True}
+    local = {f'{ATTN}.local': True}
     penalty = dict(custom_hooks=[dict(type='mmdicattn.IncoherenceHook')])
     fit = dict(custom_hooks=[dict(type='mmdicattn.DictionaryFitHook')])
     return Experiment(
         'Ablation',
         "Not in the paper: Table 2's ViT on CIFAR-10, changed in one way at "
         'a time. Dic-Attn has the elastic net with `l1` = 0.6.',
-        {_TOP1: 'Top-1'},
+        {TOP1: 'Top-1'},
         {
-            'No attention': _variant('none', {_ATTN: None}),
+            'No attention': _variant('none', {ATTN: None}),
+            'Convolution alone': _variant(
+                'conv', {f'{ATTN}.type': 'mmdicattn.ConvMixer'}
+            ),
             _SA: _cifar('vit_sa'),
             _DIC: _cifar('vit_dicattn'),
-            'Ridge coder': _variant('ridge', {f'{_ATTN}.coder': 'ridge'}),
+            'Ridge coder': _variant('ridge', {f'{ATTN}.coder': 'ridge'}),
             **{
-                f'l1 = {l1}': _variant(f'l1-{l1}', {f'{_ATTN}.l1': l1})
+                f'l1 = {l1}': _variant(f'l1-{l1}', {f'{ATTN}.l1': l1})
                 for l1 in (0.3, 1.2)
             },
             'Incoherence penalty': _variant('incoherence', penalty),
             'Fitted dictionaries, 8 steps': _variant(
-                'fit', {**fit, f'{_ATTN}.steps': 8}
+                'fit', {**fit, f'{ATTN}.steps': 8}
             ),
             f'{_SA} with local': _variant('local', local, 'sa'),
             f'{_DIC} with local': _variant('local', local),
@@ -213,7 +218,7 @@ def _ablation() -> Experiment:
 
 def _table3() -> Experiment:
     metrics = {
-        _TOP1: 'Clean',
+        TOP1: 'Clean',
         'fgsm/top1': 'FGSM',
         'pgd/top1': 'PGD',
         'square/top1': 'Square',
@@ -249,14 +254,14 @@ def _compact() -> Experiment:
         "Our compact recipe, which aims to pass the paper's best CIFAR scores "
         'with under a quarter of its 19.33M parameters. The authors of CCT-7 '
         'report 96.53 and 80.92 with 3.76M.',
-        {_TOP1: 'Top-1'},
+        {TOP1: 'Top-1'},
         {
             f'Compact, {name}, CIFAR-{n}': _cifar(f'compact_{attn}-local', n)
-            for n in _CIFAR
+            for n in CIFAR
             for name, attn in [('self-attention', 'sa'), (_DIC, 'dicattn')]
         },
         claims=[
-            Claim(f'Compact, {_DIC}, CIFAR-{n}', best, _TOP1)
+            Claim(f'Compact, {_DIC}, CIFAR-{n}', best, TOP1)
             for n, best in [(10, 91.55), (100, 68.79)]
         ],
     )
@@ -274,7 +279,7 @@ def _table4() -> Experiment:
             ours = f'{name} with Dic-Attn, {data.name}'
             baseline = f'{name}, {data.name}'
             lead = quoted[ours][0] - quoted[baseline][0]
-            claims.append(Claim(ours, baseline, _TOP1, lead))
+            claims.append(Claim(ours, baseline, TOP1, lead))
     return Experiment(
         'Table 4: point clouds',
         'From scratch on 1,024 points, without voting. ScanObjectNN is '
@@ -302,7 +307,7 @@ def _small_pct() -> Experiment:
             label: Row(f'points/pct-small_{attn}_modelnet40', _MODELNET40, lrs)
             for label, attn in [('Offset attention', 'oa'), (_DIC, 'dicattn')]
         },
-        claims=[Claim(_DIC, 'Offset attention', _TOP1, 1.65)],
+        claims=[Claim(_DIC, 'Offset attention', TOP1, 1.65)],
     )
 
 
@@ -377,7 +382,7 @@ EXPERIMENTS = dict(
         "CPU. The paper has no CamVid result: its leads here are ADE20K's.",
     ),
     table2=_table2(),
-    fig2=_fig2(),
+    fig2=depth_and_atoms(512),
     ablation=_ablation(),
     table3=_table3(),
     table4=_table4(),

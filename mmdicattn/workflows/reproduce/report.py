@@ -6,10 +6,11 @@ from statistics import mean, stdev
 
 from mmdicattn.io.atomic import atomic_outputs
 
-from .experiments import EXPERIMENTS, Experiment
+from .experiments import Experiment
 from .plots import plot
 from .records import NOT_RUN, Outcome, Record, judge, outcomes, read_folder
 from .runs import Settings
+from .small import experiments_of
 
 _SMOKE_WARNING = (
     'Smoke form: the models and the data are shrunk. This shows that the '
@@ -20,7 +21,7 @@ CLAIMS_HEAD = ['Lead', 'Score', 'Paper', 'Here', 'Verdict']
 
 def write_report(name: str, settings: Settings) -> str:
     """Write the page and plot of the runs so far, and return the text."""
-    experiment = EXPERIMENTS[name]
+    experiment = experiments_of(settings.schedule)[name]
     found = outcomes(experiment, read_folder(settings.folder))
     title = f'{experiment.title} ({settings.schedule} schedule)'
     parts = [f'# {title}']

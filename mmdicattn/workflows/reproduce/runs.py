@@ -53,6 +53,7 @@ class Schedule:
 
 SCHEDULES = dict(
     full=Schedule(seeds=3),
+    small=Schedule(seeds=3),  # Its rows, in small.py, set their own sizes.
     short=Schedule(seeds=1, epochs=10, iterations=1000, queries=100),
     smoke=Schedule(1, 2, 16, train_images=128, scored_images=32, queries=5),
 )
@@ -163,9 +164,10 @@ class Run:
         cfg.merge_from_dict({LR: self.lr, SEED: self.seed})
         count, unit = self.length
         if count < cfg.train_cfg[f'max_{unit}']:
-            # A short search warms up alike, however long its row's runs are.
             cfg.train_cfg[f'max_{unit}'] = count
-            cfg.param_scheduler[0].end = max(count // 8, 2)
+            # A short search warms up alike, however long its row's runs are.
+            if unit == 'iters':
+                cfg.param_scheduler[0].end = max(count // 8, 2)
         cfg.reproduce = self.recipe.flags
         train, test = cfg.train_dataloader, cfg.test_dataloader
         if train.batch_size % nproc:
