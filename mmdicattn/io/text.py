@@ -2,7 +2,9 @@
 
 import codecs
 import csv
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 
 def read_lines(path: Path) -> list[tuple[int, str]]:
@@ -20,10 +22,13 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
     return [(number, line) for number, line in lines if line]
 
 
-def split_cells(line: str, delimiter: str) -> list[str]:
-    """Split a table's line. A space stands for any run of white space."""
-    line = ' '.join(line.split()) if delimiter == ' ' else line
-    cells = next(
-        csv.reader([line], delimiter=delimiter, skipinitialspace=True)
-    )
-    return [cell.strip() for cell in cells]
+def delimiter_of(line: str) -> str:
+    """Commas come last, as they may be decimal points or part of a cell."""
+    return next((mark for mark in '\t;,' if mark in line), '')
+
+
+def split_rows(lines: Iterable[str], delimiter: str) -> list[list[str]]:
+    """Parse each line alone, so that an open quote swallows no others."""
+    options: Any = dict(delimiter=delimiter, skipinitialspace=True)
+    rows = (next(csv.reader([line], **options)) for line in lines)
+    return [[cell.strip() for cell in row] for row in rows]

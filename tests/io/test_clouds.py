@@ -53,6 +53,10 @@ TEXTS = {
     'rotations': numbered(
         'rot_x,rot_y,rot_z,px,py,pz', '{3},{1},{2},{1},{2},{3}'
     ),
+    'mixed separators': numbered('', '{1} {2}, {3}; 255 0 0'),
+    'joined files': '\n'.join(lines(POINTS[:9]) + lines(POINTS[9:], ',')),
+    'aligned tabs': numbered('x\ty\tz', '{1}\t\t{2}\t{3}'),
+    'empty cell': numbered('id\tgrey\tx\ty\tz\tt', '{0}\t\t{1}\t{2}\t{3}\t0'),
     'other order': '\n'.join(lines(POINTS[::-1])),
 }
 

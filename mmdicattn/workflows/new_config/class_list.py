@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from mmdicattn.io.masks import MAX_CLASSES, Colour
 from mmdicattn.io.problems import BadData
-from mmdicattn.io.text import read_lines, split_cells
+from mmdicattn.io.text import delimiter_of, read_lines, split_rows
 
 _GAP = r'[\s,;:=]+'
 _NAME, _VALUE = r'(?P<name>.+?)', r'(?P<value>-?\d+)'
@@ -65,10 +65,8 @@ def read_class_list(path: Path) -> ClassList:
             f'Line {number} of {path} is not UTF-8. Save it as that.'
         )
     if len(lines) == 1:  # All on one line.
-        (first,) = lines.values()
-        delimiter = next((x for x in '\t;,' if x in first), ',')
-        lines = dict(enumerate(filter(None, split_cells(first, delimiter)), 1))
-        every = {}
+        (cells,) = split_rows([re.sub('[\t;]', ',', *lines.values())], ',')
+        every, lines = {}, dict(enumerate(filter(None, cells), 1))
     rows = _by_headings(path, every, lines) or _by_format(path, lines)
     if not 2 <= len(rows) <= MAX_CLASSES:
         raise BadData(
@@ -103,25 +101,21 @@ def _by_headings(path: Path, every: Lines, lines: Lines) -> Rows | None:
     """Read a table, whose headings may be a comment or stand below a title."""
     for top in (x for x in every if x <= max([*lines][:3], default=0)):
         text = every[top].lstrip('# ').rstrip(':')
-        delimiter = next((x for x in '\t;,' if x in text), '')
-        heading = (
-            split_cells(text, delimiter) if delimiter else [text.strip('"')]
-        )
-        columns = _columns(heading)
+        delimiter = delimiter_of(text)
+        (heading,) = split_rows([text], delimiter or ',')
+        columns, words = _columns(heading), re.split(r'[\W_]+', text)
         # Without a delimiter, names may hold spaces, so the formats must tell.
-        words = re.split(r'[\W_]+', text)
         is_loose = _columns(words) and all(map(_role, words))
-        if top == min(lines, default=0) and (columns or is_loose):
-            break
-        if delimiter and len(columns) > 1:
+        is_first = top == min(lines, default=0)
+        if len(columns) > 1 or (is_first and (columns or is_loose)):
             break
     else:
         return None
     below = {number: lines[number] for number in lines if number > top}
-    table = {n: split_cells(x, delimiter or ',') for n, x in below.items()}
+    table = split_rows(below.values(), delimiter or ',')
     used = [i for found in columns.values() for i in found]
     if not (delimiter and used) or any(
-        any(x[len(heading) :]) or len(x) <= max(used) for x in table.values()
+        any(x[len(heading) :]) or len(x) <= max(used) for x in table
     ):
         print(f'Line {top} of {path}, {text!r}, is taken for a heading.')
         return _by_format(path, below)
@@ -131,16 +125,16 @@ def _by_headings(path: Path, every: Lines, lines: Lines) -> Rows | None:
             f'{", ".join(heading[i] for i in columns[role])}. Keep the one '
             'that the masks use.'
         )
-    if len(columns) == 1:  # An unknown heading may hide the values.
-        for i, cells in enumerate(zip(*table.values(), strict=False)):
-            if i not in used and all(
-                re.match(r'#|[(\[]?\d+\b', x) for x in cells
-            ):
-                raise BadData(
-                    f'Line {top} of {path} does not say what the column '
-                    f'{heading[i]!r} holds. Name it id or rgb, or remove it.'
-                )
-    return {number: _row(cells, columns) for number, cells in table.items()}
+    for i, cells in enumerate(zip(*table, strict=False)):
+        are_numbers = [re.match(r'#|[(\[]?\d+\b', x) for x in cells]
+        if columns.get('colour') == [i] and not any(are_numbers):
+            del columns['colour']  # A word such as 'green' is no exact colour.
+        elif used == columns['name'] != [i] and all(are_numbers):
+            raise BadData(
+                f'Line {top} of {path} does not say what the column '
+                f'{heading[i]!r} holds. Name it id or rgb, or remove it.'
+            )
+    return {n: _row(x, columns) for n, x in zip(below, table, strict=True)}
 
 
 def _row(cells: list[str], columns: dict[str, list[int]]) -> dict[str, str]:
@@ -199,7 +193,7 @@ def _by_format(path: Path, lines: Lines) -> Rows:
 def _unquoted(name: str) -> str:
     if len(name) > 1 and name[0] == name[-1] == "'":
         return name[1:-1]
-    return split_cells(name, '\t')[0] if name.startswith('"') else name
+    return split_rows([name], '\t')[0][0] if name.startswith('"') else name
 
 
 def _unlike_the_others(path: Path, number: int, lines: Lines) -> BadData:

@@ -311,6 +311,8 @@ def test_class_lists_as_people_write_them(text, new_config, read_back):
         ('Classes:\n\t# note\na\nb\nc', ['a', 'b', 'c']),
         ('name,address,date', ['name', 'address', 'date']),
         ('label\n0 a\n1 "b, small"\n2 c', ['a', 'b, small', 'c']),
+        ('a\tb c;d', ['a', 'b c', 'd']),
+        ('id,name,color\n0,a,red\n1,b,green\n2,c,blue', ['a', 'b', 'c']),
         ('a, b c, d', ['a', 'b c', 'd']),
         ('class name\nété\nb\nc', ['été', 'b', 'c']),
         ('__ignore__\n_background_\nb\nc', ['_background_', 'b', 'c']),
