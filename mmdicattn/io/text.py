@@ -2,9 +2,7 @@
 
 import codecs
 import csv
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 
 def read_lines(path: Path) -> list[tuple[int, str]]:
@@ -27,8 +25,6 @@ def delimiter_of(line: str) -> str:
     return next((mark for mark in '\t;,' if mark in line), '')
 
 
-def split_rows(lines: Iterable[str], delimiter: str) -> list[list[str]]:
-    """Parse each line alone, so that an open quote swallows no others."""
-    options: Any = dict(delimiter=delimiter, skipinitialspace=True)
-    rows = (next(csv.reader([line], **options)) for line in lines)
-    return [[cell.strip() for cell in row] for row in rows]
+def split_cells(line: str, delimiter: str) -> list[str]:
+    (cells,) = csv.reader([line], delimiter=delimiter, skipinitialspace=True)
+    return [cell.strip() for cell in cells]

@@ -57,6 +57,7 @@ TEXTS = {
     'joined files': '\n'.join(lines(POINTS[:9]) + lines(POINTS[9:], ',')),
     'aligned tabs': numbered('x\ty\tz', '{1}\t\t{2}\t{3}'),
     'empty cell': numbered('id\tgrey\tx\ty\tz\tt', '{0}\t\t{1}\t{2}\t{3}\t0'),
+    'tab in a name': numbered('x,y,z,name', '{1},{2},{3},a\tb'),
     'other order': '\n'.join(lines(POINTS[::-1])),
 }
 
@@ -148,6 +149,7 @@ def test_points_that_are_not_finite_are_dropped_with_a_warning(
             'line 2, .* half a decimal',
         ),
         ('a.csv', numbered('px,pos_x,y,z', '0,{1},{2},{3}'), 'name one axis'),
+        ('a.csv', '0,5;1,5;1\xa0921,2\n' * 20, 'line 1, .* does not hold'),
         ('a.npy', np.zeros((20, 2)), r'shape is \(20, 2\)'),
         ('a.npy', np.array([{}]), 'Object arrays'),
         ('a.off', 'OFF\n3 1 0\n0 0 0\n1 0 0\n2 0 0\n3 0 1 2', 'no area'),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from mmdicattn.io.masks import MAX_CLASSES, Colour
 from mmdicattn.io.problems import BadData
-from mmdicattn.io.text import delimiter_of, read_lines, split_rows
+from mmdicattn.io.text import delimiter_of, read_lines, split_cells
 
 _GAP = r'[\s,;:=]+'
 _NAME, _VALUE = r'(?P<name>.+?)', r'(?P<value>-?\d+)'
@@ -65,7 +65,7 @@ def read_class_list(path: Path) -> ClassList:
             f'Line {number} of {path} is not UTF-8. Save it as that.'
         )
     if len(lines) == 1:  # All on one line.
-        (cells,) = split_rows([re.sub('[\t;]', ',', *lines.values())], ',')
+        cells = split_cells(re.sub('[\t;]', ',', min(lines.values())), ',')
         every, lines = {}, dict(enumerate(filter(None, cells), 1))
     rows = _by_headings(path, every, lines) or _by_format(path, lines)
     if not 2 <= len(rows) <= MAX_CLASSES:
@@ -102,7 +102,7 @@ def _by_headings(path: Path, every: Lines, lines: Lines) -> Rows | None:
     for top in (x for x in every if x <= max([*lines][:3], default=0)):
         text = every[top].lstrip('# ').rstrip(':')
         delimiter = delimiter_of(text)
-        (heading,) = split_rows([text], delimiter or ',')
+        heading = split_cells(text, delimiter or ',')
         columns, words = _columns(heading), re.split(r'[\W_]+', text)
         # Without a delimiter, names may hold spaces, so the formats must tell.
         is_loose = _columns(words) and all(map(_role, words))
@@ -112,7 +112,7 @@ def _by_headings(path: Path, every: Lines, lines: Lines) -> Rows | None:
     else:
         return None
     below = {number: lines[number] for number in lines if number > top}
-    table = split_rows(below.values(), delimiter or ',')
+    table = [split_cells(x, delimiter or ',') for x in below.values()]
     used = [i for found in columns.values() for i in found]
     if not (delimiter and used) or any(
         any(x[len(heading) :]) or len(x) <= max(used) for x in table
@@ -193,13 +193,14 @@ def _by_format(path: Path, lines: Lines) -> Rows:
 def _unquoted(name: str) -> str:
     if len(name) > 1 and name[0] == name[-1] == "'":
         return name[1:-1]
-    return split_rows([name], '\t')[0][0] if name.startswith('"') else name
+    return split_cells(name, '\t')[0] if name.startswith('"') else name
 
 
 def _unlike_the_others(path: Path, number: int, lines: Lines) -> BadData:
     return BadData(
-        f'Line {number} of {path}, {lines[number]!r}, lacks the value or '
-        'colour that the others have. Write all lines alike.'
+        f'Line {number} of {path}, {lines[number]!r}, lacks the value, name '
+        'or colour that the others have, or holds a bad one. Write each '
+        'class on one line, and all lines alike.'
     )
 
 
