@@ -1,7 +1,7 @@
 """Checks of the arguments and inputs of layers and backbones."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 
 import torch
@@ -18,6 +18,11 @@ def check_counts(**counts: object) -> None:
             raise ValueError(
                 f'{name} must be a positive integer, got {value!r}.'
             )
+
+
+def check_choice(name: str, value: object, choices: Iterable[object]) -> None:
+    if value not in (listed := list(choices)):
+        raise ValueError(f'{name} must be one of {listed}, got {value!r}.')
 
 
 def check_flags(**flags: object) -> None:

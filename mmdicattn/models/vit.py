@@ -6,15 +6,14 @@ from types import MappingProxyType
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from mmcv.cnn import build_norm_layer
 from mmengine.model import BaseModule
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from mmdicattn.ops.modes import holds_statically
 from mmdicattn.registry import MODELS
 from mmdicattn.validation import (
+    check_choice,
     check_counts,
     check_drop_path,
     check_images,
@@ -22,9 +21,16 @@ from mmdicattn.validation import (
 )
 
 from .block import DIC_ATTN, Block, Cfg, per_block, solve_blocks
+from .positions import (
+    Size,
+    infer_grid,
+    match_prefix,
+    patch_grid,
+    resize_positions,
+    sincos_positions,
+)
 from .stems import build_stem
 
-Size = tuple[int, int]
 _LAYER_NORM = MappingProxyType(dict(type='LN'))
 _GELU = MappingProxyType(dict(type='GELU'))
 
@@ -76,6 +82,8 @@ class DicAttnViT(BaseModule):
         qkv_bias: Without effect. A mixer's options go in ``attn_cfg``.
         attn_drop_rate: Likewise.
         act_cfg: Only GELU, the default.
+        pos_init: How the learned positions start: ``'normal'``, the default,
+            as small noise, or ``'sincos'``, which a short training needs.
 
     Example:
         >>> backbone = DicAttnViT(embed_dims=32, num_layers=2)
@@ -116,6 +124,7 @@ class DicAttnViT(BaseModule):
         qkv_bias: bool = True,
         attn_drop_rate: float = 0.0,
         act_cfg: Cfg = _GELU,
+        pos_init: str = 'normal',
     ) -> None:
         if pretrained and init_cfg:
             raise ValueError('Give pretrained or init_cfg, and not both.')
@@ -124,11 +133,10 @@ class DicAttnViT(BaseModule):
         super().__init__(init_cfg)
         if output_cls_token and not with_cls_token:
             raise ValueError('output_cls_token needs with_cls_token.')
-        if interpolate_mode not in ('bicubic', 'bilinear'):
-            raise ValueError(
-                "interpolate_mode must be 'bicubic' or 'bilinear', got "
-                f'{interpolate_mode!r}.'
-            )
+        check_choice(
+            'interpolate_mode', interpolate_mode, ('bicubic', 'bilinear')
+        )
+        check_choice('pos_init', pos_init, ('normal', 'sincos'))
         if dict(act_cfg) != _GELU:
             raise ValueError(f'act_cfg must be GELU, got {act_cfg!r}.')
         self.output_cls_token, self.norm_eval = output_cls_token, norm_eval
@@ -181,6 +189,9 @@ class DicAttnViT(BaseModule):
             else nn.Identity()
         )
         self._init_default_weights()
+        if pos_init == 'sincos':
+            waves = sincos_positions(self._grid, embed_dims)
+            self.pos_embed.data[0, -len(waves) :] = waves
         self._freeze()
 
     def forward(self, images: Tensor) -> tuple[Any, ...]:
@@ -208,7 +219,7 @@ class DicAttnViT(BaseModule):
         """Return the first block's input: registers, class token, patches."""
         x, grid = self.patch_embed(images)
         x = _prepend(self.cls_token, x)
-        x = x + _resize_positions(
+        x = x + resize_positions(
             self.pos_embed, self._grid, grid, self.interpolate_mode
         )
         return self.drop_after_pos(_prepend(self.register_tokens, x)), grid
@@ -266,14 +277,14 @@ class DicAttnViT(BaseModule):
         if saved is not None and saved.shape[2:] == self.pos_embed.shape[2:]:
             saved_grid = state_dict.get(prefix + 'pos_grid')
             H, W = (
-                _infer_grid(saved.shape[1], self._grid)
+                infer_grid(saved.shape[1], self._grid)
                 if saved_grid is None
                 else saved_grid.long().tolist()
             )
-            resized = _resize_positions(
+            resized = resize_positions(
                 saved, (H, W), self._grid, self.interpolate_mode
             )
-            state_dict[prefix + 'pos_embed'] = _match_prefix(
+            state_dict[prefix + 'pos_embed'] = match_prefix(
                 resized, self.pos_embed
             )
             state_dict[prefix + 'pos_grid'] = torch.tensor(self._grid)
@@ -288,47 +299,3 @@ def _prepend(tokens: Tensor | None, x: Tensor) -> Tensor:
     if tokens is None:
         return x
     return torch.cat([tokens.expand(x.shape[0], -1, -1), x], 1)
-
-
-def patch_grid(img_size: int | Sequence[int], patch: int) -> Size:
-    sides = img_size if isinstance(img_size, Sequence) else [img_size] * 2
-    if len(sides) != 2 or min(sides) < 1:
-        raise ValueError(
-            f'img_size must be a size or (height, width), got {img_size!r}.'
-        )
-    return max(sides[0] // patch, 1), max(sides[1] // patch, 1)
-
-
-def _resize_positions(
-    positions: Tensor, old: Size, new: Size, mode: str
-) -> Tensor:
-    """Resample (1, P + H * W, C) positions, and keep the P before the grid."""
-    if holds_statically(old[0] == new[0]) and holds_statically(
-        old[1] == new[1]
-    ):
-        return positions
-    num_prefix = positions.shape[1] - old[0] * old[1]
-    grid = positions[:, num_prefix:].mT.unflatten(2, old)
-    grid = F.interpolate(grid, new, mode=mode, align_corners=False)
-    return torch.cat([positions[:, :num_prefix], grid.flatten(2).mT], dim=1)
-
-
-def _match_prefix(positions: Tensor, own: Tensor) -> Tensor:
-    """Drop a class position that a model lacks, or keep the model's own."""
-    extra = positions.shape[1] - own.shape[1]
-    if extra >= 0:
-        return positions[:, extra:]
-    return torch.cat([own[:, :-extra].detach().to(positions), positions], 1)
-
-
-def _infer_grid(count: int, own: Size) -> Size:
-    """Infer the grid of positions that were saved without ``pos_grid``."""
-    side = math.isqrt(count)
-    for H, W in (own, (side, side)):
-        if count - H * W in (0, 1):
-            return H, W
-    raise ValueError(
-        f'The checkpoint has {count} positions and does not record their '
-        f"grid, which is neither square nor this model's {own}. Set "
-        'img_size and patch_size to those that it was trained with.'
-    )

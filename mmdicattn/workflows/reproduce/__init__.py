@@ -11,7 +11,7 @@ from mmengine.device import get_device
 
 from mmdicattn.runtime.device import check_run, state_device
 from mmdicattn.shipped import suggest
-from mmdicattn.validation import check_counts, is_finite
+from mmdicattn.validation import check_choice, check_counts, is_finite
 
 from .execute import ChildFailed, call_in_child, execute, git_commit
 from .experiments import EXPERIMENTS, Row
@@ -74,10 +74,7 @@ def reproduce(
         >>> sorted({record['stage'] for record in records})
         ['final', 'search']
     """
-    if schedule not in SCHEDULES:
-        raise ValueError(
-            f'schedule must be one of {[*SCHEDULES]}, got {schedule!r}.'
-        )
+    check_choice('schedule', schedule, SCHEDULES)
     if not all(is_finite(lr) and lr > 0 for lr in lrs or ()):
         raise ValueError(f'lrs must be numbers above 0, got {lrs!r}.')
     check_counts(seeds=1 if seeds is None else seeds, nproc=nproc)

@@ -36,7 +36,11 @@ _RECIPE = {
         dict(type='CosineAnnealingLR', eta_min=0, convert_to_iter_based=True),
     ],
 }
-_VIT = {'model.backbone.embed_dims': _WIDTH, 'model.head.in_channels': _WIDTH}
+_VIT = {
+    'model.backbone.embed_dims': _WIDTH,
+    'model.backbone.pos_init': 'sincos',
+    'model.head.in_channels': _WIDTH,
+}
 # RVT's last stage has 3x3 tokens at this size.
 _ENLARGE = dict(type='Resize', scale=(96, 96), interpolation='bicubic')
 _RVT = {
@@ -52,7 +56,7 @@ _UNFUSED = {f'{ATTN}.type': 'mmdicattn.UnfusedSelfAttention'}
 # These are keyed by the config's name, without its data set.
 _MODELS: dict[str, Mapping[str, Any]] = {
     'vit_dicattn': _VIT,
-    'vit_sa': {**_VIT, **_UNFUSED, f'{ATTN}.num_heads': 2},
+    'vit_sa': {**_VIT, **_UNFUSED, f'{ATTN}.num_heads': 4},
     'swin_sa': {
         'model.backbone.arch.embed_dims': _WIDTH // 4,
         'model.backbone.arch.num_heads': [1, 1, 2],

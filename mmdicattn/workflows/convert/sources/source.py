@@ -18,7 +18,7 @@ from torch import Tensor
 from mmdicattn.io.problems import abbreviate
 from mmdicattn.layers.self_attention import count_heads
 from mmdicattn.models import DicAttnViT
-from mmdicattn.models.vit import patch_grid
+from mmdicattn.models.positions import patch_grid
 from mmdicattn.validation import check_counts
 
 Tensors = dict[str, Tensor]
