@@ -39,6 +39,7 @@ PATCHES = {
     ],
     'mmcv': ['missing_ops'],
     'mmseg.apis': ['inferencer'],
+    'mmseg.models.backbones': ['seg_pretrained'],
     'mmseg.models.losses': ['losses'],
     'mmpretrain.utils.dependency': ['multimodal'],
 }

@@ -25,6 +25,7 @@ from mmengine.runner import (
 )
 from mmengine.runner import runner as runner_module
 from mmseg.apis import MMSegInferencer
+from mmseg.models import backbones
 
 from mmdicattn import compat
 
@@ -61,6 +62,10 @@ FIXED = dict(
     loaders=[(EpochBasedTrainLoop, 'load_state_dict', harmless)],
     missing_ops=[(compat.missing_ops, 'find_spec', lambda name: True)],
     pretrained=[(PretrainedInit, '__call__', harmless)],
+    seg_pretrained=[
+        (getattr(backbones, name), 'init_weights', harmless)
+        for name in compat.seg_pretrained._BACKBONES
+    ],
     resume=[(InfiniteSampler, 'skip', harmless)],
     safe_loading=[(torch.serialization, 'get_safe_globals', lambda: ALLOWED)],
     safe_saving=[

@@ -9,7 +9,7 @@ from helpers import assert_near, cli
 from mmengine import Config, init_default_scope
 from mmengine.model import revert_sync_batchnorm
 from mmengine.structures import PixelData
-from mmseg.models import VisionTransformer
+from mmseg.models import SwinTransformer, VisionTransformer
 from mmseg.registry import MODELS
 from mmseg.structures import SegDataSample
 
@@ -100,6 +100,25 @@ def test_a_whole_checkpoint_without_a_prefix_names_it(build, tmp_path):
     model = build(init_cfg=dict(init_cfg, prefix='backbone.'))
     model.init_weights()
     torch.testing.assert_close(model.state_dict(prefix='backbone.'), weights)
+
+
+@pytest.mark.parametrize(
+    'build',
+    [
+        lambda **x: VisionTransformer(**SMALL, num_heads=2, **x),
+        lambda **x: SwinTransformer(embed_dims=24, depths=[1] * 4, **x),
+    ],
+)
+def test_mmsegs_own_loaders_refuse_other_keys(build, tmp_path):
+    weights, path = build().state_dict(), tmp_path / 'weights.pth'
+    init_cfg = dict(type='Pretrained', checkpoint=str(path))
+    torch.save({f'encoder.{key}': x for key, x in weights.items()}, path)
+    with pytest.raises(ValueError, match="No weight .* without 'encoder.'"):
+        build(init_cfg=init_cfg).init_weights()
+    torch.save(weights, path)
+    model = build(init_cfg=init_cfg)
+    model.init_weights()
+    torch.testing.assert_close(model.state_dict(), weights)
 
 
 def test_load_from_a_bare_backbone_is_refused(project, tmp_path):
