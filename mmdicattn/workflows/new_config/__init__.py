@@ -19,7 +19,7 @@ from mmdicattn.io.rasters import MAX_VALUES, Reading, check_bands
 from mmdicattn.io.tiles import MAX_PIXELS, Shape, check_scale
 from mmdicattn.io.transforms import OPENCV_BANDS
 from mmdicattn.models.pyramid import ARCHS
-from mmdicattn.validation import check_counts
+from mmdicattn.validation import check_choice, check_counts
 
 from .backbone import (
     BACKBONES,
@@ -117,38 +117,18 @@ def new_config(
         check_scale(scale)
         if not masks:
             raise ValueError('--scale is for segmenters. Give the masks too.')
-    mask_options: dict[str, Any] = dict(
-        classes=classes, ignore=ignore, read=read, exif=exif
+    mask_flags = dict(
+        classes=classes,
+        ignore=ignore,
+        read=read,
+        exif=exif,
+        threshold=threshold,
     )
-    mask_options.update(threshold=threshold)
-    for flag, value in mask_options.items():
-        if value and not masks:
-            raise ValueError(
-                f'--{flag} is for masks. A classifier takes its classes from '
-                "the folders' names."
-            )
-    _check_choice('read', read, [None, *READ_MODES])
-    _check_choice('exif', exif, [None, *EXIF_MODES])
+    _check_mask_flags(bool(masks), mask_flags)
+    _check_split_flags(images, masks, val, lists, group_by)
+    _check_model_flags(backbone, model, checkpoint, crop)
     check_bits('image_bits', image_bits)
     check_bands(bands)
-    _check_choice('backbone', backbone, list(BACKBONES))
-    _check_choice(
-        'model', model, list(ARCHS if backbone == 'pyramid' else MODEL_SIZES)
-    )
-    if checkpoint and backbone != 'vit':
-        raise ValueError('--from brings its own backbone. Drop --backbone.')
-    if crop is not None:
-        check_counts(crop=crop)
-    if sum(map(bool, [val, lists, group_by])) > 1:
-        raise ValueError('Give only one of val, lists and group_by.')
-    counts = (1,) if not masks else (1, 2) if masks == images else (2,)
-    if val and len(val) not in counts:
-        wanted = 'the images and the masks' if masks else 'one folder'
-        raise ValueError(f'--val takes {wanted}.')
-    if isinstance(ignore, str | int):
-        raise ValueError(f'ignore takes a list, such as [{ignore!r}].')
-    if lists and len(lists) != 2:
-        raise ValueError(f'lists takes two files, got {lists!r}.')
 
     listed = read_class_list(_absolute(classes)) if classes else None
     pretrained = read_pretrained(_absolute(checkpoint)) if checkpoint else None
@@ -179,16 +159,11 @@ def new_config(
         words = [str(value) for value in ignore or []]
         if threshold is None:
             names, encoding = infer_classes(survey, listed, words, read, exif)
-        elif words or read:
-            raise ValueError(
-                '--threshold settles every value, so drop --ignore and --read.'
-            )
         else:
             names, encoding = two_classes(listed, threshold, exif)
         labels = survey.training_labels(encoding)
-        balance = plan_balance(*survey.class_pixels(encoding))
     else:
-        encoding, balance = None, Balance()
+        encoding = None
         labels = {name: {class_of(name)} for name in train.names}
 
     with atomic_outputs(target.parent, overwrite=False) as scratch:
@@ -205,7 +180,10 @@ def new_config(
                 path, text = listings[split], '\n'.join([*files, ''])
                 (scratch / path.name).write_bytes(os.fsencode(text))
                 splits[split] = train._replace(names=files, listing=path)
-        size = survey.median_size()
+        size, balance = survey.median_size(), Balance()
+        if encoding:
+            pixels = survey.class_pixels(encoding, splits['train'].names)
+            balance = plan_balance(*pixels)
         area = float(np.prod(survey.sizes, 1).mean())
         data = DataPlan(
             splits, rule, names, encoding, reading, scale, area, balance
@@ -225,9 +203,50 @@ def _absolute(path: str | Path) -> Path:
     return Path(path).expanduser().absolute()
 
 
-def _check_choice(name: str, value: object, choices: list[object]) -> None:
-    if value not in choices:
-        raise ValueError(f'{name} must be one of {choices}, got {value!r}.')
+def _check_mask_flags(has_masks: bool, flags: dict[str, Any]) -> None:
+    for flag, value in flags.items():
+        if value and not has_masks:
+            raise ValueError(
+                f'--{flag} is for masks. A classifier takes its classes from '
+                "the folders' names."
+            )
+    check_choice('read', flags['read'], [None, *READ_MODES])
+    check_choice('exif', flags['exif'], [None, *EXIF_MODES])
+    if isinstance(ignore := flags['ignore'], str | int):
+        raise ValueError(f'ignore takes a list, such as [{ignore!r}].')
+    if flags['threshold'] is not None and (ignore or flags['read']):
+        raise ValueError(
+            '--threshold settles every value, so drop --ignore and --read.'
+        )
+
+
+def _check_split_flags(
+    images: str | Path,
+    masks: str | Path | None,
+    val: Sequence[str | Path] | None,
+    lists: Sequence[str | Path] | None,
+    group_by: str | None,
+) -> None:
+    if sum(map(bool, [val, lists, group_by])) > 1:
+        raise ValueError('Give only one of val, lists and group_by.')
+    counts = (1,) if not masks else (1, 2) if masks == images else (2,)
+    if val and len(val) not in counts:
+        wanted = 'the images and the masks' if masks else 'one folder'
+        raise ValueError(f'--val takes {wanted}.')
+    if lists and len(lists) != 2:
+        raise ValueError(f'lists takes two files, got {lists!r}.')
+
+
+def _check_model_flags(
+    backbone: str, model: str, checkpoint: str | Path | None, crop: int | None
+) -> None:
+    check_choice('backbone', backbone, BACKBONES)
+    sizes = ARCHS if backbone == 'pyramid' else MODEL_SIZES
+    check_choice('model', model, sizes)
+    if checkpoint and backbone != 'vit':
+        raise ValueError('--from brings its own backbone. Drop --backbone.')
+    if crop is not None:
+        check_counts(crop=crop)
 
 
 def _scaled(size: Shape, scale: float) -> Shape:

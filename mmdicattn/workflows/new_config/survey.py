@@ -1,7 +1,7 @@
 """One pass over every image and mask, to gather what a config needs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 
 import numpy as np
 from rich.console import Console
@@ -9,7 +9,7 @@ from rich.progress import track
 
 from mmdicattn.io.encoding import Encoding
 from mmdicattn.io.folders import Split
-from mmdicattn.io.masks import Colour, Mask, MaskFile, MaskValues, merge_values
+from mmdicattn.io.masks import Colour, MaskFile, MaskValues, merge_values
 from mmdicattn.io.problems import BadData, catch_bad_data, raise_problems
 from mmdicattn.io.tiles import Shape
 
@@ -28,6 +28,8 @@ class Survey:
         self.interior_pixels: Counter[Colour] = Counter()
         # The training images, by the hash of their pixels.
         self.copies: dict[bytes, list[str]] = defaultdict(list)
+        # For each mask, both counts of each of its colours.
+        self._counts: dict[tuple[str, str], np.ndarray] = {}
         self.sizes: list[Shape] = []
         self._exif, self._bands = exif, bands
 
@@ -61,23 +63,15 @@ class Survey:
             )
         return labels
 
-    def class_pixels(self, encoding: Encoding) -> np.ndarray:
-        """Return each class's pixels, and below them the interior ones."""
-        labels = {
-            colour: label
-            for mask in self.masks.values()
-            for colour, label in zip(
-                mask.colours, encoding.labels(mask), strict=True
-            )
-        }
-        counts = np.zeros((2, len(encoding.palette)), np.int64)
-        for colour, label in labels.items():
-            if label != encoding.ignore_index:
-                counts[:, label] += (
-                    self.pixels[colour],
-                    self.interior_pixels[colour],
-                )
-        return counts
+    def class_pixels(self, encoding: Encoding, names: list[str]) -> np.ndarray:
+        """Count each class's pixels, and interior ones, in training images."""
+        totals = np.zeros((len(encoding.palette), 2), np.int64)
+        for name in names:
+            labels = encoding.labels(self.masks['train', name])
+            is_class = labels != encoding.ignore_index
+            counts = self._counts['train', name]
+            np.add.at(totals, labels[is_class], counts[is_class])
+        return totals.T
 
     def _read(self, split: str, files: Split, name: str) -> None:
         path = files.images / name
@@ -86,21 +80,32 @@ class Survey:
             self.copies[digest].append(name)
         self.sizes.append(shape)
         if files.masks is not None:
-            file, parts = MaskFile(files.masks / files.mask_names[name]), []
+            file = MaskFile(files.masks / files.mask_names[name])
             file.rotation(path, shape, orientation, self._exif)
-            for mask in map(file.read, file.chunks()):
-                parts.append(mask.values)
-                self._count_pixels(mask)
-            self.masks[split, name] = merge_values(parts)
+            self._read_mask((split, name), file)
 
-    def _count_pixels(self, mask: Mask) -> None:
-        index, colours = mask.indices, mask.values.colours
-        middle = index[1:-1, 1:-1]
-        is_inner = (middle == index[:-2, 1:-1]) & (middle == index[2:, 1:-1])
-        is_inner &= (middle == index[1:-1, :-2]) & (middle == index[1:-1, 2:])
-        inner = middle[is_inner]
-        tallies = (self.pixels, index), (self.interior_pixels, inner)
-        for tally, found in tallies:
-            counts = np.bincount(found.ravel(), minlength=len(colours))
-            for colour, count in zip(colours, counts.tolist(), strict=True):
-                tally[colour] += count
+    def _read_mask(self, key: tuple[str, str], file: MaskFile) -> None:
+        parts, pixels, interior = [], Counter[Colour](), Counter[Colour]()
+        for mask in map(file.read, file.chunks()):
+            parts.append(mask.values)
+            pixels += _count(mask.indices, mask.values.colours)
+            interior += _count(_interior(mask.indices), mask.values.colours)
+        self.masks[key] = values = merge_values(parts)
+        counts = [(pixels[x], interior[x]) for x in values.colours]
+        self._counts[key] = np.array(counts)
+        self.pixels.update(pixels)
+        self.interior_pixels.update(interior)
+
+
+def _interior(indices: np.ndarray) -> np.ndarray:
+    middle = indices[1:-1, 1:-1]
+    is_inner = (middle == indices[:-2, 1:-1]) & (middle == indices[2:, 1:-1])
+    is_inner &= (middle == indices[1:-1, :-2]) & (middle == indices[1:-1, 2:])
+    return middle[is_inner]
+
+
+def _count(indices: np.ndarray, colours: Sequence[Colour]) -> Counter[Colour]:
+    counts, tally = np.bincount(indices.ravel()), Counter[Colour]()
+    for colour, count in zip(colours, counts.tolist(), strict=False):
+        tally[colour] += count
+    return tally

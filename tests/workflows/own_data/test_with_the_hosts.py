@@ -134,6 +134,16 @@ def test_mmsegs_confusion_matrix_reads_a_seg_folder(new_config):
     )
 
 
+def test_only_the_training_masks_set_the_weights(new_config):
+    for i, split in enumerate(['train', 'train', 'val']):
+        labels = np.zeros((100, 100), np.uint8)
+        labels[: 50 if split == 'val' else 1] = 1
+        save(Path(f'images/{split}/{i}.png'), photo(labels, i))
+        save(Path(f'masks/{split}/{i}.png'), labels)
+    loss = new_config().model.decode_head.loss_decode
+    assert loss.class_weight == [1.2, 3.1]  # Those of 99% and 1%.
+
+
 def test_a_rare_thin_class_gets_its_recipe_and_its_warning(new_config, capsys):
     for i in range(5):
         labels = np.zeros((200, 200), np.uint8)
