@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import dropwhile
 from pathlib import Path
 
 import numpy as np
@@ -21,13 +22,11 @@ _POSITION = r'(p|pos|position|coord|coordinate|point|loc|location)'
 def read_table(path: Path) -> np.ndarray:
     """Return (N, 3) points, or raise a ValueError that names the line."""
     lines = read_lines(path)
-    numbered = (x for x in lines if not _SKIPPED.match(x[1]))
-    for top, first in numbered:
-        if len(_NUMBER.findall(first)) > 2:
-            break
-    else:
+    kept = (x for x in lines if not _SKIPPED.match(x[1]))
+    body = [*dropwhile(lambda x: len(_NUMBER.findall(x[1])) < 3, kept)]
+    if not body:
         raise ValueError('no line holds three numbers')
-    numbers, rows = zip((top, first), *numbered, strict=True)
+    (top, first), rows = body[0], [row for _, row in body]
     names, delimiter = _heading([x for n, x in lines if n < top])
     width = len(next(_split(rows, delimiter, names)))
     if not delimiter:  # A word such as FIELDS may come first.
@@ -45,7 +44,7 @@ def read_table(path: Path) -> np.ndarray:
             rows, delimiter=mark, usecols=columns, ndmin=2, quotechar='"'
         )
     table = _split(rows, delimiter, names)
-    for number, row, cells in zip(numbers, rows, table, strict=True):
+    for (number, row), cells in zip(body, table, strict=True):
         try:
             values += [float(cells[i] or 'nan') for i in columns]
         except (IndexError, ValueError):

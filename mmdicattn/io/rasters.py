@@ -141,7 +141,7 @@ class Raster:
         self, path: Path, reading: Reading, mapped: bool = False
     ) -> None:
         self._reading, self._picture = reading, None
-        self.tiff = tiff = Tiff.open(path)
+        tiff = Tiff.open(path)
         picked = reading.bands
         if not (reading.dtype or picked):
             picked = _picture_bands(tiff) if tiff else None

@@ -22,7 +22,7 @@ from mmdicattn.io.images import check_bits, find_images
 from mmdicattn.io.problems import BadData
 from mmdicattn.io.rasters import Raster, Reading, check_bands
 
-from .pipelines import dataset_of, loader_arguments, takes_clouds
+from .pipelines import dataset_of, reading_of, takes_clouds
 
 Skip = Callable[[Path], bool]
 # Rotations by 90 degrees about x, which multiply (N, 3) points from the right.
@@ -114,7 +114,7 @@ def find_inputs(
         if bands:
             raise ValueError('--bands is for images.')
         return _find_clouds(cfg, source, turn)
-    reading = Reading.of(loader_arguments(dataset_of(cfg, 'test', 'val')))
+    reading = reading_of(dataset_of(cfg, 'test', 'val'))
     return find_files(reading, source, skip, turn, bits, bands)
 
 

@@ -46,6 +46,10 @@ def loader_arguments(dataset: Any) -> dict[str, Any]:
     return {k: v for k, v in step.items() if k in Reading.__annotations__}
 
 
+def reading_of(dataset: Any) -> Reading:
+    return Reading.of(loader_arguments(dataset))
+
+
 def takes_clouds(cfg: Config) -> bool:
     """Whether the model reads point clouds, and not images."""
     try:

@@ -20,7 +20,7 @@ from .config import is_segmenter
 from .pipelines import (
     dataset_of,
     image_pipeline,
-    loader_arguments,
+    reading_of,
     takes_clouds,
 )
 from .scale import fixed_scale
@@ -75,7 +75,7 @@ class Predictor:
         # One output stands for two classes.
         self.num_classes = max(getattr(self.model, 'num_classes', 0), 2)
         self.steps = dataset.pipeline
-        self.reading = Reading.of(loader_arguments(dataset))
+        self.reading = reading_of(dataset)
         self._memory = (cfg.get('test_cfg') or {}).get('memory', MEMORY)
         self._pipeline = image_pipeline(dataset)
         self._takes_clouds = takes_clouds(cfg)

@@ -16,12 +16,11 @@ import torch
 from mmengine.config import Config
 from mmengine.registry import MODELS, init_default_scope
 
-from mmdicattn.io.rasters import Reading
 from mmdicattn.io.tiff import INSTALL, gdal, spans
 from mmdicattn.io.tiles import chunks, shape_of
 from mmdicattn.runtime.config import is_segmenter
 from mmdicattn.runtime.errors import exit_on_mistake
-from mmdicattn.runtime.pipelines import dataset_of, loader_arguments
+from mmdicattn.runtime.pipelines import dataset_of, reading_of
 from mmdicattn.workflows.predict import predict
 
 from . import report
@@ -41,7 +40,7 @@ def check_files(cfg: Config, names: Sequence[str]) -> None:
             )
         if name.endswith('.tif') and not find_spec('rasterio'):
             raise ValueError(f'--files {name} needs rasterio. {INSTALL}')
-    reading = Reading.of(loader_arguments(dataset_of(cfg, 'test', 'val')))
+    reading = reading_of(dataset_of(cfg, 'test', 'val'))
     if not is_segmenter(cfg) or reading.dtype or reading.bands:
         raise ValueError('--files needs a segmenter of colour pictures.')
 

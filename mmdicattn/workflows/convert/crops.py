@@ -18,12 +18,12 @@ from PIL import Image
 from torch import Tensor
 
 from mmdicattn.io.problems import abbreviate
-from mmdicattn.io.rasters import Reading, try_load_image
+from mmdicattn.io.rasters import try_load_image
 from mmdicattn.runtime.pipelines import (
     dataset_of,
     image_pipeline,
-    loader_arguments,
     outputs_rgb,
+    reading_of,
 )
 
 _DEFAULT_TOKENS, _MIN_CROPS = 100_000, 128
@@ -53,7 +53,7 @@ def draw_crops(
     """Hold out an eighth of the images, and crop both parts."""
     dataset = dataset_of(cfg, 'train')
     pipeline, size = image_pipeline(dataset), cfg.model.backbone.img_size
-    reading = Reading.of(loader_arguments(dataset))
+    reading = reading_of(dataset)
     read: Any = partial(try_load_image, reading=reading)
 
     def crop(image: np.ndarray) -> Tensor:

@@ -18,8 +18,8 @@ from mmdicattn.models.pyramid import ARCHS
 from mmdicattn.runtime.config import is_segmenter
 from mmdicattn.runtime.pipelines import (
     dataset_of,
-    loader_arguments,
     outputs_rgb,
+    reading_of,
     takes_clouds,
 )
 from mmdicattn.workflows.convert.outputs import WEIGHTS
@@ -58,7 +58,7 @@ class Pretrained(NamedTuple):
     @property
     def reading(self) -> Reading:
         dataset = dataset_of(self.cfg, 'train', 'test')
-        return Reading.of(loader_arguments(dataset))
+        return reading_of(dataset)
 
 
 def read_pretrained(path: Path) -> Pretrained:

@@ -104,8 +104,10 @@ def predict(
         if model.is_segmenter:
             if Encoding.of(model.metainfo):
                 gather(lambda: protect_annotations(cfg, out), first_only=True)
-            stamp = _stamp(path, cfg, model.tiling(), files.reading)
-            rows = segment(model, files, Outputs(out, model, files, stamp))
+            tiling = model.tiling()
+            stamp = _stamp(path, cfg, tiling, files.reading)
+            outputs = Outputs(out, model, files, stamp, tiling is not None)
+            rows = segment(model, tiling, files, outputs)
         else:
             rows = _classify(model, files, out)
         is_reporting = is_main_process()

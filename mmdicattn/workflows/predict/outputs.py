@@ -45,11 +45,16 @@ class Outputs:
     """
 
     def __init__(
-        self, folder: Path, model: Model, files: Images, stamp: str
+        self,
+        folder: Path,
+        model: Model,
+        files: Images,
+        stamp: str,
+        is_tiled: bool,
     ) -> None:
         self._folder, self._root, self._stamp = folder, files.root, stamp
         self._stems = _stems(files.names)
-        self._is_tiled = model.tiling() is not None
+        self._is_tiled = is_tiled
         count, meta = model.num_classes, model.metainfo
         self._classes = meta.get('classes') or [*map(str, range(count))]
         palette = meta.get('palette') or distinct_colours(count)

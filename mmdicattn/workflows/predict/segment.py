@@ -39,10 +39,10 @@ _SECONDS_BETWEEN_LINES = 60
 
 
 def segment(
-    model: Model, files: Images, outputs: Outputs
+    model: Model, tiling: Tiling | None, files: Images, outputs: Outputs
 ) -> list[dict[str, Any]]:
     """Write what is not yet done, and return a row for each readable image."""
-    tiling, (rank, processes) = model.tiling(), get_dist_info()
+    rank, processes = get_dist_info()
     plan = partial(_plan, model, tiling, files, outputs)
     work: dict[Path, _Work] = gather(plan, first_only=True)[0]
     # All share the tiles of a file that would keep one process far too long.
