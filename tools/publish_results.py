@@ -29,25 +29,22 @@ from mmdicattn.workflows.reproduce.records import (
     read_records,
     write_records,
 )
+from mmdicattn.workflows.reproduce.small import experiments_of
 
 _HEAD = (
     '<!-- `make results` writes this page from records.jsonl. -->\n\n'
     '# Results\n\n'
-    "The paper's experiments and ours, as [`mmdicattn reproduce`]"
-    '(reproduce.md) runs them. Every model starts from scratch, and a score '
-    'is that of the last epoch, as the mean and standard deviation over '
-    'seeds. Figures under "Paper" are quoted, not measured. '
-    '[Other measurements](measurements.md) has those outside these '
-    'experiments.'
-)
-_CLAIMS = (
+    'These come from [`mmdicattn reproduce`](reproduce.md). Every model '
+    'starts from scratch. A score is that of the last epoch on the test set, '
+    'as the mean and standard deviation over seeds. Figures under "Paper" are '
+    'quoted.\n\n'
     "## The paper's claims\n\n"
-    'On the full schedules, in points. [The verdicts](reproduce.md#verdicts) '
-    'compare the seeds of the two sides.'
+    'Leads are in points, and [a verdict](reproduce.md#verdicts) compares the '
+    'seeds of the two sides.'
 )
 _OTHER_CLAIMS = (
-    '[Speed](speed.md) sets Table 1 beside our timings, and '
-    '[`inspect`](inspect.md) draws the maps of Fig. 3.'
+    '[Speed](speed.md#one-layer) tests Table 1, and [`inspect`](inspect.md#maps) '
+    '[`inspect`](inspect.md#maps) draws the maps of Fig. 3.'
 )
 _COLLECTION = {
     'Name': 'Dic-Attn',
@@ -74,72 +71,80 @@ def _merged(old: Sequence[Record], new: Sequence[Record]) -> list[Record]:
     kept = [r for r in old if (r.setting, r.row) not in scored]
     kept += [r for r in new if (r.setting, r.row) in scored]
     return sorted(
-        # The page says only that a smoke run finished, so its search can go.
-        (r for r in kept if r.schedule != 'smoke' or r.stage == 'final'),
+        (r for r in kept if r.schedule != 'smoke'),
         key=lambda r: (r.setting, r.row, r.stage, r.lr, r.seed),
     )
 
 
 def page(records: Sequence[Record], plot_dir: Path | None = None) -> str:
     """Return the page, and write the plots that it shows to ``plot_dir``."""
-    standard = [r for r in records if r.is_standard]
-    claims, parts = [], []
-    for name, experiment in EXPERIMENTS.items():
-        found = outcomes(experiment, standard)
-        for row in report.claim_rows(experiment, found):
-            claims.append([f'[{name}](#{name})', *row])
-        parts += [f'## {name}', f'**{experiment.title}.** {experiment.about}']
-        parts.append(report.scores_table(experiment, found))
-        if any(one.finals for one in found.values()):
-            parts.append(f'![The scores of each seed](results-{name}.png)')
-            if plot_dir:
-                path = plot_dir / f'results-{name}.png'
-                plot(path, experiment, found, experiment.title)
-        parts += report.method(experiment, found)
-        parts += _smoke_note(experiment, records)
-        parts += _reduced_tables(experiment, records)
+    claims, sections, missing = [], [], []
+    for schedule in 'small', 'full':
+        standard = [r for r in records if r.setting == (schedule, '{}')]
+        for name, whole in experiments_of(schedule).items():
+            experiment, found = _finished(whole, standard)
+            if len(found) < len(whole.rows):
+                missing.append(_command(name, schedule, whole, found))
+            if not found:
+                continue
+            title = name if schedule == 'full' else f'{name}-{schedule}'
+            for row in report.claim_rows(experiment, found):
+                claims.append([f'[{title}](#{title})', *row])
+            sections += [f'## {title}', f'**{whole.title}.** {whole.about}']
+            sections.append(report.scores_table(experiment, found))
+            # A plot earns its place where the scores have another axis.
+            if len(found) > 1 and (whole.costs or whole.sweeps):
+                path = f'results-{title}.png'
+                sections.append(f'![The scores of each seed]({path})')
+                if plot_dir:
+                    plot(plot_dir / path, experiment, found, whole.title)
+            sections += report.method(experiment, found)
     summary = report.table(['Experiment', *report.CLAIMS_HEAD], claims)
-    return '\n\n'.join([_HEAD, _CLAIMS, summary, _OTHER_CLAIMS, *parts]) + '\n'
+    parts = [_HEAD, summary, _OTHER_CLAIMS, *sections]
+    parts += [*_reduced_tables(records), '## Not run', '\n'.join(missing)]
+    return '\n\n'.join(parts) + '\n'
 
 
-def _smoke_note(
+def _finished(
     experiment: Experiment, records: Sequence[Record]
-) -> Iterator[str]:
-    names = {row.name for row in experiment.rows.values()}
-    ran = [r for r in records if r.schedule == 'smoke' and r.row in names]
-    if ran:
-        data = ' and '.join(sorted({report.data_name(r) for r in ran}))
-        yield (
-            f'The smoke form has run for {len({r.row for r in ran})} of its '
-            f'{len(names)} models, on {report.escape_markdown(data)}. Its '
-            'scores are no evidence, and are left out.'
-        )
-
-
-def _reduced_tables(
-    experiment: Experiment, records: Sequence[Record]
-) -> Iterator[str]:
-    """Yield separate tables for the shortened or overridden runs."""
-    others = [
-        r for r in records if not r.is_standard and r.schedule != 'smoke'
+) -> tuple[Experiment, dict[str, Outcome]]:
+    """Keep the rows that have a score, and the claims about those."""
+    found = outcomes(experiment, records)
+    found = {label: one for label, one in found.items() if one.finals}
+    if len(found) < min(len(experiment.rows), 2):
+        found = {}  # A lone row was run as part of another experiment.
+    rows = {label: experiment.rows[label] for label in found}
+    claims = [
+        claim
+        for claim in experiment.claims
+        if claim.label in found
+        and (claim.baseline in found or not isinstance(claim.baseline, str))
     ]
+    return replace(experiment, rows=rows, claims=claims), found
+
+
+def _command(
+    name: str, schedule: str, whole: Experiment, found: dict[str, Outcome]
+) -> str:
+    flag = '' if schedule == 'full' else f' --schedule {schedule}'
+    left = len(whole.rows) - len(found)
+    part = f', {left} of its {len(whole.rows)} rows' if found else ''
+    return f'- `mmdicattn reproduce {name}{flag}`{part}'
+
+
+def _reduced_tables(records: Sequence[Record]) -> Iterator[str]:
+    """Yield separate tables for the shortened or overridden runs."""
+    others = [r for r in records if r.schedule == 'short' or r.cfg_options]
     for setting in sorted({r.setting for r in others}):
-        found = outcomes(
-            experiment, [r for r in others if r.setting == setting]
-        )
-        found = {label: one for label, one in found.items() if one.finals}
-        if len(found) < 2:
-            continue  # A lone row was run as part of another experiment.
-        claims = [
-            c for c in experiment.claims if {c.label, c.baseline} <= {*found}
-        ]
-        part = replace(experiment, quoted={}, claims=claims)
-        yield "### Reduced: not the paper's models or schedule"
-        yield report.scores_table(part, found)
-        if claims:
-            rows = report.claim_rows(part, found)
-            yield report.table(report.CLAIMS_HEAD, rows)
-        yield from report.method(part, found)
+        for whole in experiments_of(setting[0]).values():
+            runs = [r for r in others if r.setting == setting]
+            part, found = _finished(replace(whole, quoted={}), runs)
+            if found:
+                yield f"## Reduced: {whole.title}, not on the paper's schedule"
+                yield report.scores_table(part, found)
+                if rows := report.claim_rows(part, found):
+                    yield report.table(report.CLAIMS_HEAD, rows)
+                yield from report.method(part, found)
 
 
 def model_index(records: Sequence[Record]) -> str:

@@ -117,6 +117,19 @@ def test_init_cfg_resizes_positions_from_their_true_grid(tmp_path):
     assert model.pos_grid.tolist() == [4, 4]
 
 
+@pytest.mark.parametrize('embed_dims', [16, 18])
+def test_sincos_positions_depend_on_the_offset_alone(embed_dims):
+    model = vit(img_size=(32, 48), embed_dims=embed_dims, pos_init='sincos')
+    model.init_weights()
+    grid = model.pos_embed[0, 1:].detach().unflatten(0, (4, 6))
+    assert torch.pdist(grid.flatten(0, 1)).min() > 0.5
+    # The first half of the channels gives the column, in whole waves.
+    columns = grid[..., : 2 * -(-embed_dims // 4)]
+    torch.testing.assert_close(columns, columns[:1].expand_as(columns))
+    steps = columns[0].diff(dim=0).norm(dim=1)
+    torch.testing.assert_close(steps, steps[:1].expand_as(steps))
+
+
 def test_positions_load_with_and_without_a_class_token():
     with_token, without = vit(), vit(with_cls_token=False)
     for source, target in (vit(), without), (without, with_token):

@@ -3,13 +3,14 @@
 import json
 import shutil
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, product
 
 import mmengine
 import pytest
 import torch
 from helpers import cli, write_cifar10
 from mmengine.config import Config
+from mmengine.dataset import Compose, default_collate
 from mmengine.structures import PixelData
 from mmpretrain.structures import DataSample
 from mmseg.structures import SegDataSample
@@ -26,9 +27,11 @@ from mmdicattn.workflows.reproduce.experiments import (
 from mmdicattn.workflows.reproduce.recipe_check import check_unchanged
 from mmdicattn.workflows.reproduce.records import read_folder
 from mmdicattn.workflows.reproduce.runs import Recipe, Run, Settings
+from mmdicattn.workflows.reproduce.small import SMALL, experiments_of
 from mmdicattn.workflows.reproduce.subset import subset_indices
 
 ROWS = {row.name: row for e in EXPERIMENTS.values() for row in e.rows.values()}
+SMALL_ROWS = {row.name: row for e in SMALL.values() for row in e.rows.values()}
 TOP1 = 'accuracy/top1'
 
 
@@ -67,11 +70,47 @@ def test_every_row_takes_a_step_in_its_smoke_form(name):
         mmengine.HOOKS.build(hook)
 
 
-@pytest.mark.parametrize('schedule', ['full', 'short'])
-@pytest.mark.parametrize('name', ['ade20k', 'table2', 'table3', 'ablation'])
+@pytest.mark.parametrize('name', SMALL_ROWS)
+def test_every_small_row_takes_a_step_on_its_own_pipeline(name):
+    cfg = config(SMALL_ROWS[name], 'small')
+    mmengine.utils.import_modules_from_strings(**cfg.custom_imports)
+    mmengine.init_default_scope(cfg.default_scope)
+    pipeline = Compose(cfg.train_dataloader.dataset.pipeline)
+    images = torch.randint(256, (2, 32, 32, 3), dtype=torch.uint8).numpy()
+    batch = default_collate(
+        [pipeline(dict(img=x, gt_label=1)) for x in images]
+    )
+    model = mmengine.MODELS.build(cfg.model)
+    optimiser = mmengine.optim.build_optim_wrapper(model, cfg.optim_wrapper)
+    assert model.train_step(batch, optimiser)['loss'].isfinite()
+    assert sum(p.numel() for p in model.parameters()) < 1_100_000
+
+
+def test_small_variants_keep_their_baselines_rate_and_search_briefly():
+    rows = SMALL['ablation'].rows
+    assert rows['Ridge coder'].rate_of == rows['Dic-Attn']
+    assert rows['Self-attention with local'].rate_of == rows['Self-attention']
+    search, final = (
+        config(rows['Dic-Attn'], 'small', x) for x in ('search', 'final')
+    )
+    assert search.train_cfg.max_epochs < final.train_cfg.max_epochs
+    assert search.param_scheduler == final.param_scheduler
+    with pytest.raises(ValueError, match='ade20k has no small schedule'):
+        reproduce('ade20k', schedule='small')
+
+
+@pytest.mark.parametrize(
+    'name, schedule',
+    [
+        ('ade20k', 'full'),
+        ('ade20k', 'short'),
+        *product(['table2', 'table3', 'ablation'], ['full', 'small', 'short']),
+    ],
+)
 def test_the_sides_of_a_comparison_share_their_recipe(name, schedule):
     keys = 'optim_wrapper', 'param_scheduler', 'train_cfg', 'train_dataloader'
-    sides = [(x, config(x, schedule)) for x in EXPERIMENTS[name].rows.values()]
+    rows = experiments_of(schedule)[name].rows.values()
+    sides = [(row, config(row, schedule)) for row in rows]
     for (one, first), (other, second) in combinations(sides, 2):
         assert one.lrs == other.lrs
         if one.data == other.data:

@@ -60,6 +60,12 @@ def runs(tmp_path):
         ([40] * 3, dict(amp=True), '+9.00', 'unequal precision'),
         ([40] * 3, dict(search=[(4e-3, 1)]), '+9.00', 'unequal searches'),
         ([40] * 3, dict(schedule='smoke'), '+9.00', 'no evidence'),
+        (
+            [40] * 3,
+            dict(schedule='small'),
+            '+9.00',
+            'same direction, at small scale',
+        ),
         ([], {}, 'not run', ''),
     ],
 )
@@ -85,10 +91,28 @@ def test_a_better_test_score_does_not_choose_the_rate(runs):
 def test_only_full_runs_are_compared_with_the_paper(runs, changes, shown):
     records = runs('sa', [11] * 3, **changes)
     records += runs('dicattn', [77] * 3, **changes)
-    standard, _, reduced = page(records).partition('### Reduced')
+    standard, _, reduced = page(records).partition('## Reduced')
     assert '77.00' not in standard and '+66.00' not in standard
     assert ('77.00' in reduced and '+66.00' in reduced) == shown
     assert 'Models: []' in model_index(records)
+
+
+def test_small_runs_stand_apart_and_the_rest_is_listed(runs, tmp_path):
+    records = [
+        replace(
+            record,
+            row=f'vit_{attn}_cifar10',
+            schedule='small',
+            result={'accuracy/top1': record.result['mIoU']},
+        )
+        for attn, scores in [('sa', [70, 71, 72]), ('dicattn', [60, 61, 62])]
+        for record in runs(attn, scores)
+    ]
+    text, _, missing = page(records, tmp_path).partition('## Not run')
+    assert '+0.64 | -10.00 | **contradicted**, at small scale' in text
+    assert 'not run' not in text and '90.91' not in text
+    assert 'table2 --schedule small`, 4 of its 6 rows' in missing
+    assert '`mmdicattn reproduce table2`\n' in missing
 
 
 def test_publishing_replaces_only_the_rows_that_were_scored(runs, tmp_path):
@@ -103,7 +127,7 @@ def test_publishing_replaces_only_the_rows_that_were_scored(runs, tmp_path):
     text = (tmp_path / 'docs/results.md').read_text()
     assert '| 3 | 31.00 ± 1.00 | 62.00 ± 2.00 |' in text
     assert '| 2 | 42.00 ± 2.83 | 84.00 ± 5.66 |' in text
-    assert (tmp_path / 'docs/results-camvid.png').exists()
+    assert 'reproduce camvid`' not in text and 'reproduce ade20k`' in text
     models = modelindex.load(str(tmp_path / 'model-index.yml')).models
     assert {m.name: m.results[0].metrics for m in models} == {
         'segmenter_sa_camvid': dict(mIoU=31, mPA=62),

@@ -251,9 +251,8 @@ def _table3() -> Experiment:
 def _compact() -> Experiment:
     return Experiment(
         'Beyond the paper',
-        "Our compact recipe, which aims to pass the paper's best CIFAR scores "
-        'with under a quarter of its 19.33M parameters. The authors of CCT-7 '
-        'report 96.53 and 80.92 with 3.76M.',
+        "Our compact recipe, with under a quarter of the paper's 19.33M "
+        'parameters. The authors of CCT-7 report 96.53 and 80.92 with 3.76M.',
         {TOP1: 'Top-1'},
         {
             f'Compact, {name}, CIFAR-{n}': _cifar(f'compact_{attn}-local', n)

@@ -39,7 +39,11 @@ def plot(
         metric, heading = next(iter(experiment.metrics.items()))
         for axes, name in zip(row, experiment.sweeps, strict=True):
             labels = experiment.sweeps[name]
-            scores = {x: found[labels[x]].scores(metric) for x in labels}
+            scores = {
+                x: found[label].scores(metric)
+                for x, label in labels.items()
+                if label in found
+            }
             _plot_sweep(axes, scores)
             axes.set_xlabel(name)
         row[0].set_ylabel(f'{heading} (%)')

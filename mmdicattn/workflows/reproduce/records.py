@@ -158,4 +158,6 @@ def judge(claim: Claim, found: dict[str, Outcome]) -> tuple[str, str]:
         verdict = 'same direction'
     else:
         verdict = '**contradicted**'
+    if own.finals[0].schedule == 'small':
+        verdict += ', at small scale'
     return f'{mean(ours) - mean(theirs):+.2f}', verdict

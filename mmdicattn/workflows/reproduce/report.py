@@ -75,7 +75,7 @@ def claim_rows(
         baseline = claim.baseline
         paper = 'above 0' if claim.lead is None else f'{claim.lead:+.2f}'
         if not isinstance(baseline, str):
-            baseline, paper = f"the paper's {baseline}", 'our aim: above 0'
+            baseline, paper = f"the paper's {baseline}", 'none'
         score = experiment.metrics[claim.metric]
         lead = f'{claim.label} over {baseline}'
         rows.append([lead, score, paper, *judge(claim, found)])
