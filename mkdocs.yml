@@ -23,18 +23,19 @@ markdown_extensions:
 
 nav:
   - Home: index.md
-  - Use:
+  - Guides:
       - install.md
       - own-data.md
       - pyramid.md
       - large-images.md
       - convert.md
-      - points.md
       - long-runs.md
-      - inspect.md
       - export.md
       - plugins.md
       - projects.md
+      - points.md
+      - inspect.md
+      - robustness.md
   - Reference:
       - commands.md
       - configs.md
@@ -46,7 +47,6 @@ nav:
   - The paper:
       - method.md
       - reproduce.md
-      - robustness.md
       - results.md
       - measurements.md
       - speed.md

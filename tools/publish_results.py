@@ -43,7 +43,7 @@ _HEAD = (
     'seeds of the two sides.'
 )
 _OTHER_CLAIMS = (
-    '[Speed](speed.md#one-layer) tests Table 1, and [`inspect`](inspect.md#maps) '
+    '[Speed](speed.md#one-layer) tests Table 1, and '
     '[`inspect`](inspect.md#maps) draws the maps of Fig. 3.'
 )
 _COLLECTION = {

@@ -1,6 +1,6 @@
 """Compile the kernels for a GPU that need not be there.
 
-As a script, this prints the figures behind docs/kernels.md:
+As a script, this prints each kernel's registers and shared memory:
 ``python tests/ops/test_triton_compile.py ARCH DTYPE K [K ...]``.
 """
 

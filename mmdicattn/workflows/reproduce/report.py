@@ -125,7 +125,7 @@ def _mean_and_std(scores: Sequence[float], digits: int) -> str:
 
 def _search_cell(one: Outcome, lr: float) -> str:
     if lr not in one.search:
-        return NOT_RUN
+        return ''
     cell = f'{one.search[lr]:.2f}'
     return f'**{cell}**' if lr == one.lr else cell
 
