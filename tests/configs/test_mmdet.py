@@ -1,17 +1,14 @@
 """The backbone in a third project, on the stock Runner."""
 
-import json
 import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 import mmengine
-import numpy as np
 import pytest
 import torch
-from helpers import COLOURS, cli, logged, noisy, run
+from helpers import SCENES, cli, logged, run, write_coco
 from mmengine.registry import MODELS, init_default_scope
-from PIL import Image
 
 from mmdicattn.runtime.config import load_config
 
@@ -56,37 +53,6 @@ default_hooks = dict(logger=dict(interval=1), checkpoint=dict(interval=40))
 log_processor = dict(window_size=1)
 randomness = dict(seed=0)
 """
-# Image size, box as x, y, width and height, and class. Batches need padding.
-SCENES = [
-    ((40, 48), (2, 4, 20, 18), 0),
-    ((42, 56), (30, 18, 22, 20), 1),
-    ((40, 48), (24, 2, 20, 24), 1),
-    ((42, 56), (6, 20, 26, 20), 0),
-]
-
-
-def write_coco(root):
-    rng = np.random.default_rng(0)
-    names = [dict(id=0, name='red'), dict(id=1, name='blue')]
-    index = dict(images=[], annotations=[], categories=names)
-    for folder in ('annotations', 'train2017'):
-        (root / folder).mkdir(parents=True)
-    (root / 'val2017').symlink_to('train2017')
-    for i, ((H, W), (x, y, w, h), label) in enumerate(SCENES, 1):
-        scene = np.full((H, W), 2)
-        scene[y : y + h, x : x + w] = label
-        image = Image.fromarray(noisy(COLOURS[scene], rng))
-        image.save(root / f'train2017/{i}.png')
-        index['images'] += [
-            dict(id=i, file_name=f'{i}.png', height=H, width=W)
-        ]
-        box = dict(bbox=[x, y, w, h], area=w * h, iscrowd=0)
-        index['annotations'] += [
-            dict(box, id=i, image_id=i, category_id=label)
-        ]
-    for split in ('train', 'val'):
-        file = root / f'annotations/instances_{split}2017.json'
-        file.write_text(json.dumps(index))
 
 
 @pytest.fixture(scope='module')
