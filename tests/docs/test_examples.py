@@ -39,7 +39,7 @@ PAGES = {
 BEFORE = dict(export='mmdicattn train pyramid_dicattn_camvid')
 # These commands would run many models, or each many times.
 FEWER = dict(
-    benchmark='--repeats 1 --time-limit 0.1 --inference-only',
+    benchmark='--repeats 1 --time-limit 1 --inference-only',
     reproduce='--schedule smoke --rows vit_dicattn_cifar10 --lrs 1e-3',
 )
 DUBAI_COLOURS = np.uint8([[60, 16, 152], [132, 41, 246], [110, 193, 228]])
@@ -75,11 +75,13 @@ def write_modelnet40(root):
 @pytest.fixture(scope='module')
 def files(tmp_path_factory):
     """All the files that the manual takes its reader to have."""
+    from mmdet.datasets import CocoDataset
+
     root = tmp_path_factory.mktemp('reader')
     write_ade20k(root / 'data/ade/ADEChallengeData2016')
     write_camvid(root / 'data/CamVid')
     write_cifar10(root / 'data/cifar10')
-    write_coco(root / 'data/coco', ('person', 'bicycle'))
+    write_coco(root / 'data/coco', CocoDataset.METAINFO['classes'])
     write_dubai(root / 'data/dubai')
     write_modelnet40(root / 'data/modelnet40_ply_hdf5_2048')
     own.write_set(root)
@@ -91,6 +93,15 @@ def files(tmp_path_factory):
     return [*root.iterdir(), CONFIGS, TOOLS]
 
 
+def keep_size(dataset):
+    """Skip DETR's enlargement, after which a step needs some 20 GB."""
+    same = dict(type='Resize', scale_factor=1.0)
+    dataset.pipeline = [
+        same if step.type in ('Resize', 'RandomChoice') else step
+        for step in dataset.pipeline
+    ]
+
+
 def shorten(cfg):
     """Take one step, and save it under the name of the whole run's last."""
     for split in ('train', 'val', 'test'):
@@ -98,6 +109,8 @@ def shorten(cfg):
             loader.update(num_workers=0, persistent_workers=False)
             loader.batch_size = min(loader.get('batch_size', 1), 2)
             loader.num_batch_per_epoch = 1
+            if cfg.default_scope == 'mmdet':
+                keep_size(loader.dataset)
     if loop := cfg.get('train_cfg'):
         unit = 'iter' if 'max_iters' in loop else 'epoch'
         name = f'{unit}_{loop[f"max_{unit}s"]}.pth'
