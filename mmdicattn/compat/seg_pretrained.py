@@ -3,11 +3,11 @@
 This can go when they raise an error themselves.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from .patching import mentions, wrap
-from .pretrained import require_shared_keys
+from .pretrained import require_shared_weights
 
 _BACKBONES = 'BEiT', 'MAE', 'PIDNet', 'SwinTransformer', 'VisionTransformer'
 _ADVICE = (
@@ -17,9 +17,9 @@ _ADVICE = (
 
 
 def _init_weights(original: Callable[..., None], backbone: Any) -> None:
-    def check(_: Any, saved: Collection[str], *rest: Any) -> None:
+    def check(_: Any, saved: Mapping[str, Any], *rest: Any) -> None:
         name = backbone.init_cfg['checkpoint']
-        require_shared_keys(backbone, saved, name, _ADVICE)
+        require_shared_weights(backbone, saved, name, _ADVICE)
 
     with backbone.register_load_state_dict_pre_hook(check):
         original(backbone)

@@ -11,7 +11,7 @@ from mmdicattn.checkpoint.formats import (
     load_strictly,
     stamp,
 )
-from mmdicattn.compat.pretrained import require_shared_keys
+from mmdicattn.compat.pretrained import require_shared_weights
 from mmdicattn.registry import HOOKS
 
 from .helpers import checkpointed_model, unwrap_model
@@ -46,10 +46,10 @@ class CheckpointFitHook(Hook):
             return
         if fine_tunes:
             saved = checkpoint.get('state_dict', checkpoint)
-            keys = [key.removeprefix('module.') for key in saved]
+            saved = {k.removeprefix('module.'): x for k, x in saved.items()}
             advice = 'Remove {!r} from the start of its keys.'
-            return require_shared_keys(
-                unwrap_model(runner), keys, name, advice
+            return require_shared_weights(
+                unwrap_model(runner), saved, name, advice
             )
         load_strictly(checkpointed_model(runner), checkpoint, name)
         check_class_order(checkpoint, running.dataloader.dataset, name)

@@ -25,6 +25,8 @@ class FastLossMixin:
         self: Any, seg_logits: Tensor, batch_data_samples: SampleList
     ) -> dict[str, Tensor]:
         criterion = self.loss_decode
+        if seg_logits.shape[1] == 1:
+            _check_one_output(criterion)
         if self.sampler is not None or not _is_plain_cross_entropy(criterion):
             return super().loss_by_feat(seg_logits, batch_data_samples)  # type: ignore[misc]
 
@@ -41,7 +43,6 @@ class FastLossMixin:
             num_valid if criterion.avg_non_ignore else labels.numel() + _EPS
         )
         if weights is not None:
-            # mmseg fails here on an ignored label that has no weight.
             has_weight = (labels >= 0) & (labels < len(weights))
             counted = valid if criterion.avg_non_ignore else has_weight
             count = (weights[labels * counted] * counted).sum() + _EPS
@@ -49,6 +50,19 @@ class FastLossMixin:
             criterion.loss_name: criterion.loss_weight * total / count,
             'acc_seg': 100 * correct / num_valid,
         }
+
+
+def _check_one_output(criteria: Any) -> None:
+    for x in criteria.modules():
+        if type(x) is not CrossEntropyLoss:
+            continue
+        has_several = x.class_weight is not None and len(x.class_weight) > 1
+        if has_several or not x.use_sigmoid:
+            raise ValueError(
+                'With out_channels=1, CrossEntropyLoss needs use_sigmoid=True '
+                "and at most one class_weight: the foreground's, divided by "
+                "the background's."
+            )
 
 
 def _is_plain_cross_entropy(criterion: Any) -> bool:

@@ -110,7 +110,7 @@ def test_a_fixed_library_is_left_alone(name, monkeypatch):
 
 def test_fixed_losses_are_left_alone(monkeypatch):
     monkeypatch.setattr(compat.losses, 'wrap', wrap := mock.Mock())
-    compat.losses.patch()  # The import has mended both.
+    compat.losses.patch()  # The import has mended them.
     assert not wrap.called
 
 

@@ -1,6 +1,7 @@
 """DicAttnViT in mmseg's own configs, and with checkpoints that do not fit."""
 
 from pathlib import Path
+from unittest import mock
 
 import mmseg
 import pytest
@@ -72,7 +73,7 @@ def test_class_tokens_and_bilinear_positions_are_mmsegs():
     [
         (dict(num_head=3), "unexpected keyword argument 'num_head'"),
         (dict(act_cfg=dict(type='ReLU')), 'act_cfg must be GELU'),
-        (dict(interpolate_mode='area'), "or 'bilinear', got 'area'"),
+        (dict(interpolate_mode='area'), "'bilinear'., got 'area'"),
         (dict(output_cls_token=True, with_cls_token=False), 'needs with_cls'),
         (dict(pretrained='a.pth', init_cfg=[{}]), 'not both'),
     ],
@@ -119,6 +120,20 @@ def test_mmsegs_own_loaders_refuse_other_keys(build, tmp_path):
     model = build(init_cfg=init_cfg)
     model.init_weights()
     torch.testing.assert_close(model.state_dict(), weights)
+
+
+def test_a_checkpoint_of_another_width_is_refused(tmp_path):
+    wider = DicAttnViT(**dict(SMALL, embed_dims=24))
+    torch.save(wider.state_dict(), path := tmp_path / 'vit.pth')
+    with pytest.raises(ValueError, match=r'No weight .* 24\) in the file'):
+        DicAttnViT(**SMALL, pretrained=str(path)).init_weights()
+
+
+def test_a_checkpoint_that_hardly_fits_gets_a_warning(tmp_path):
+    torch.save(dict(cls_token=torch.ones(1, 1, 16)), path := tmp_path / 'a.pt')
+    with mock.patch('mmdicattn.compat.pretrained.print_log') as log:
+        DicAttnViT(**SMALL, pretrained=str(path)).init_weights()
+    assert 'Only 16 of the' in log.call_args.args[0]
 
 
 def test_load_from_a_bare_backbone_is_refused(project, tmp_path):

@@ -7,11 +7,12 @@ import mmseg
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from helpers import cli, logged
 from mmengine import DATASETS, init_default_scope
 from mmpretrain import ImageClassificationInferencer
 from mmseg.apis import MMSegInferencer
-from mmseg.models import FocalLoss, LovaszLoss
+from mmseg.models import CrossEntropyLoss, FocalLoss, LovaszLoss
 from own import QUICK, photo, save, stripes, write_set
 from PIL import Image
 from sklearn.metrics import confusion_matrix
@@ -76,10 +77,25 @@ def test_one_output_predicts_and_scores_alike_under_tta(new_config):
     assert plain > 70 and tta == pytest.approx(plain, abs=10)
 
 
+@pytest.mark.parametrize('loss', ['use_sigmoid=False', 'class_weight=[1,2]'])
+def test_one_output_names_what_its_loss_needs(new_config, loss):
+    write_set(Path(), classes=2)
+    new_config()
+    head = (
+        'out_channels=1',
+        'loss_decode.use_sigmoid=True',
+        f'loss_decode.{loss}',
+    )
+    with pytest.raises(SystemExit, match='needs use_sigmoid=True and at most'):
+        train(3, *(f'model.decode_head.{x}' for x in head))
+
+
 @pytest.mark.parametrize(
     'loss',
     [
         "dict(type='CrossEntropyLoss', class_weight=[0.2, 1, 1])",
+        "[dict(type='CrossEntropyLoss', class_weight=[0.2, 1, 1]), "
+        "dict(type='DiceLoss')]",
         "dict(type='DiceLoss')",
         "dict(type='FocalLoss')",
         "dict(type='LovaszLoss', reduction='none')",
@@ -104,6 +120,19 @@ def test_the_mended_losses_have_the_right_values():
     each = sigmoid_focal_loss(logits, one_hot, alpha=0.5)
     labels[0, 0], each[0, :, 0] = 255, 0
     torch.testing.assert_close(FocalLoss()(logits, labels), each.mean())
+    weights = [0.2, 1.0, 3.0]
+    torch.testing.assert_close(
+        CrossEntropyLoss(class_weight=weights)(
+            logits, labels, ignore_index=255
+        ),
+        F.cross_entropy(
+            logits, labels, torch.tensor(weights), ignore_index=255
+        ),
+    )
+    one = logits[:, :1]
+    each = sigmoid_focal_loss(one[:, 0], (labels == 1).float(), alpha=0.5)
+    each[0, 0] = 0
+    torch.testing.assert_close(FocalLoss()(one, labels), each.mean())
     assert LovaszLoss(reduction='none')(logits, labels.fill_(255)) == 0
 
 
