@@ -6,7 +6,6 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,13 +41,14 @@ def find_split(
 ) -> tuple[Split, list[str]]:
     """Return a split's files, and the problems with them."""
     names, problems = list_images(images, masks), list[str]()
+    keys = None
     if masks:
         keys, mask_keys = _keys(images, masks, names, rule)
         names = list(keys)
     if listing:
-        names, problems = select_listed(images, names, listing, rule.tags[0])
+        names, problems = select_listed(images, names, listing, keys)
     split = Split(images, masks, names, {}, listing)
-    if masks:
+    if masks and keys:
         problems += _pair(split, masks, keys, mask_keys, rule)
     return split, problems
 
@@ -148,10 +148,13 @@ def _pair(
         image, found = images / alike[0], mask_names.get(key, [])
         if not found:
             wanted = f'{key}{rule.tags[1]}.*'
-            wanted = rule.patterns[1] if rule.patterns else wanted
+            if rule.patterns:
+                wanted = rule.patterns[1]
+                for text in key.split('*'):
+                    wanted = wanted.replace('*', text, 1)
             problems.append(
-                f'{image} has no mask {masks / wanted}. Add the mask, or move '
-                'the image away.'
+                f'{image} has no mask {masks / wanted}. Add the mask, move '
+                'the image away, or pick the images with --lists.'
             )
         elif found[1:]:
             problems.append(
@@ -174,12 +177,17 @@ def class_of(name: str) -> str | None:
 
 
 def select_listed(
-    root: Path, names: Sequence[str], listing: Path, tag: str = ''
+    root: Path,
+    names: Sequence[str],
+    listing: Path,
+    keys: Mapping[str, str] | None = None,
 ) -> tuple[list[str], list[str]]:
-    """Return the images that a text file lists, and the problems."""
-    known = _group(names, partial(pairing_key, tag=tag)) | _group(
-        names, pairing_key
-    )
+    """Return the images that a text file lists, and the problems.
+
+    A line is a path, or the key that the image shares with its mask.
+    """
+    known = _group(keys, keys.__getitem__) if keys else {}
+    known |= _group(names, pairing_key)
     known.update({canonical(name).strip(): [name] for name in names})
     chosen, problems = set(), []
     for number, line in read_lines(listing):

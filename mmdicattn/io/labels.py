@@ -45,7 +45,7 @@ class Labels:
 
         tiff = Tiff.open(path)
         if tiff and self._orientation == 1 and MaskFile.has_windows(tiff):
-            self._file = MaskFile(path)
+            self._file = MaskFile(path, bool(encoding.threshold))
             self._file.rotation(*self._image, 1, None)
         elif mapped and math.prod(stored_shape(path)) >= cache.MIN_PIXELS:
             key = encoding.settings(), encoding.palette, self._orientation
@@ -69,7 +69,8 @@ class Labels:
         )
 
     def _decode(self) -> np.ndarray:
-        file, encoding = MaskFile(self._path), self._encoding
+        encoding = self._encoding
+        file = MaskFile(self._path, bool(encoding.threshold))
         turn = file.rotation(*self._image, self._orientation, encoding.exif)
         dtype = np.min_scalar_type(encoding.ignore_index)
         labels = np.empty(file.shape, dtype)

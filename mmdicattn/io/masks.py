@@ -41,17 +41,21 @@ class Mask(NamedTuple):
 
 
 class MaskFile:
-    """An upright mask. A TIFF is read by windows, and any other whole."""
+    """An upright mask. A TIFF is read by windows, and any other whole.
 
-    def __init__(self, path: Path) -> None:
-        self.path, self._has_orientation = path, False
+    A ``soft`` one awaits a threshold. It may be lossy, and its colours are
+    read as their brightness over black.
+    """
+
+    def __init__(self, path: Path, soft: bool = False) -> None:
+        self.path, self._soft, self._has_orientation = path, soft, False
         tiff = Tiff.open(path)
         self.tiff = tiff if tiff and self.has_windows(tiff) else None
         if self.tiff:
             self.shape = self.tiff.shape
             return
         with open_image(path) as file:
-            _check_lossless(file, path)
+            _check_format(file, path, soft)
             self._has_orientation = exif_orientation(file) != 1
             ImageOps.exif_transpose(file, in_place=True)
         self._image, self.shape = file, (file.height, file.width)
@@ -73,7 +77,12 @@ class MaskFile:
         image, path = self._crop(window or whole(self.shape)), self.path
         if image.mode in ('1', 'F', 'L', 'P') or image.mode[0] == 'I':
             return Mask(*_read_one_channel(image, path))
-        packed = np.asarray(image.convert('RGBA')).view('<u4')[..., 0]
+        rgba = np.asarray(image.convert('RGBA'))
+        if self._soft:
+            grey = rgba[..., :3].max(-1) * rgba[..., 3].astype('u2') // 255
+            image = Image.fromarray(grey.astype('u1'))
+            return Mask(*_read_one_channel(image, path))
+        packed = rgba.view('<u4')[..., 0]
         # A transparent pixel may hide any colour, and counts as black.
         found, index = _unique(packed * (packed >= 2**24), path)
         colours = tuple(tuple(x.to_bytes(4, 'little')[:3]) for x in found)
@@ -157,14 +166,15 @@ def _size(shape: tuple[int, ...]) -> str:
     return f'{shape[1]}x{shape[0]}'
 
 
-def _check_lossless(file: Any, path: Path) -> None:
+def _check_format(file: Any, path: Path, soft: bool) -> None:
     is_jpeg = file.format in ('JPEG', 'MPO')
     is_jpeg |= 'jpeg' in str(file.info.get('compression'))
-    if is_jpeg or (file.format == 'WEBP' and b'VP8L' not in path.read_bytes()):
+    is_webp = file.format == 'WEBP' and b'VP8L' not in path.read_bytes()
+    if (is_jpeg or is_webp) and not soft:
         raise BadData(
             f'{path} has lossy compression ({file.format}), which changes '
-            'labels near every edge. Export the masks again as PNG, from the '
-            'tool that made them.'
+            'labels near every edge. For two classes, pass --threshold 128 to '
+            'new-config. For more, export the masks again as PNG.'
         )
     if has_16_bit_colour(file):
         raise BadData(

@@ -58,6 +58,12 @@ TEXTS = {
     'aligned tabs': numbered('x\ty\tz', '{1}\t\t{2}\t{3}'),
     'empty cell': numbered('id\tgrey\tx\ty\tz\tt', '{0}\t\t{1}\t{2}\t{3}\t0'),
     'tab in a name': numbered('x,y,z,name', '{1},{2},{3},a\tb'),
+    'pandas': numbered(',0,1,2', '{0},{1},{2},{3}'),
+    'pandas without index': numbered('0,1,2', '{1},{2},{3}'),
+    'paraview': numbered(
+        '"T","Points:0","Points:1","Points:2"', '.5,{1},{2},{3}'
+    ),
+    'comment of three words': numbered('# time of flight', '{1} {2} {3}'),
     'other order': '\n'.join(lines(POINTS[::-1])),
 }
 
@@ -142,6 +148,11 @@ def test_points_that_are_not_finite_are_dropped_with_a_warning(
         ('a.xyz', TEXTS['spaces'] + '\n\n1 2', "line 42, '1 2'"),
         ('a.xyz', numbered('', '{0} {1} {2} {3}'), 'line 2, .* may be an id'),
         ('a.csv', numbered('a,b,c,d', '{0},{1},{2},{3}'), 'may be an id'),
+        ('a.xyz', numbered('', '{0:e} {1} {2} {3}'), 'may be an id'),
+        ('a.xyz', numbered('id x y z my value', '{0} {1} {2} {3} 1'), 'an id'),
+        ('a.csv', numbered('id,x,y', '{0},{1},{2}'), "'id' is no coordinate"),
+        ('a.csv', numbered('time,a,b,c', '.5,{1},{2},{3}'), "'time' is no"),
+        ('a.csv', numbered('x,y,z', '"1,001",{2},{3}'), 'line 2, .* not hold'),
         ('a.csv', TEXTS['commas'].replace('.', ','), 'or half a decimal'),
         (
             'a.csv',

@@ -11,10 +11,11 @@ import numpy as np
 
 from mmdicattn.io.atomic import atomic_outputs
 from mmdicattn.io.encoding import EXIF_MODES
-from mmdicattn.io.folders import Rule, class_of
+from mmdicattn.io.folders import Rule, Split, class_of
 from mmdicattn.io.images import check_bits
 from mmdicattn.io.lettering import printable
 from mmdicattn.io.masks import format_value
+from mmdicattn.io.problems import BadData
 from mmdicattn.io.rasters import MAX_VALUES, Reading, check_bands
 from mmdicattn.io.tiles import MAX_PIXELS, Shape, check_scale
 from mmdicattn.io.transforms import OPENCV_BANDS
@@ -32,9 +33,15 @@ from .balance import Balance, plan_balance
 from .bands import BandSurvey
 from .class_list import read_class_list
 from .config_text import DataPlan, config_text
+from .label_files import other_labels
 from .mask_classes import READ_MODES, infer_classes, two_classes
 from .pairing import holds_masks
-from .splits import find_splits, folder_classes, group_images, hold_out
+from .splits import (
+    find_splits,
+    folder_classes,
+    group_images,
+    hold_out,
+)
 from .survey import Survey
 
 __all__ = ['new_config']
@@ -147,10 +154,11 @@ def new_config(
     # Group before reading the files, so that a bad pattern shows at once.
     train = splits['train']
     groups = group_images(train.names, group_by)
-    names = [] if masks else folder_classes(splits)
+    if not masks:
+        names = _classifier_classes(root, splits)
 
     band_survey = BandSurvey(bands and list(bands))
-    survey = Survey(splits, exif, band_survey)
+    survey = Survey(splits, exif, band_survey, threshold is not None)
     needs_picture = bool(pretrained and not pretrained.reading.dtype)
     reading, std = band_survey.plan(image_bits, needs_picture)
     if scale is None:
@@ -168,14 +176,7 @@ def new_config(
 
     with atomic_outputs(target.parent, overwrite=False) as scratch:
         if 'val' not in splits:
-            copies = {names[0]: names for names in survey.copies.values()}
-            try:
-                held = hold_out(
-                    groups if group_by else copies, labels, group_by
-                )
-            except ValueError:
-                held = hold_out(groups, labels, group_by)
-                print('Too few images differ, so the splits share copies.')
+            held = hold_out(groups, survey.copies.values(), labels, group_by)
             for split, files in held.items():
                 path, text = listings[split], '\n'.join([*files, ''])
                 (scratch / path.name).write_bytes(os.fsencode(text))
@@ -201,6 +202,18 @@ def new_config(
 
 def _absolute(path: str | Path) -> Path:
     return Path(path).expanduser().absolute()
+
+
+def _classifier_classes(root: Path, splits: dict[str, Split]) -> list[str]:
+    """A classifier's images may have labels beside them for another use."""
+    hint = other_labels(root, splits['train'].names)
+    try:
+        classes = folder_classes(splits)
+    except ValueError as error:
+        raise BadData(hint or str(error)) from None
+    if hint:
+        print(printable(hint))
+    return classes
 
 
 def _check_mask_flags(has_masks: bool, flags: dict[str, Any]) -> None:
@@ -277,6 +290,8 @@ def _view(data: DataPlan, plan: ModelPlan, short_side: int) -> Iterator[str]:
             f'They pair as {rule[0]} with {rule[1]}: {train.images / image} '
             f'has the mask {train.masks / train.mask_names[image]}.'
         )
+    else:
+        yield 'There are no masks, so this is a classifier of the folders.'
     if (reading := data.reading).dtype:
         yield (
             f'Bands: {reading.channels}, of {reading.dtype}, each normalised '

@@ -10,8 +10,8 @@ from mmdicattn.io.masks import MAX_CLASSES, Colour
 from mmdicattn.io.problems import BadData
 from mmdicattn.io.text import delimiter_of, read_lines, split_cells
 
-_GAP = r'[\s,;:=]+'
-_NAME, _VALUE = r'(?P<name>.+?)', r'(?P<value>-?\d+)'
+_GAP = r'(?:[\s,;:=|]|(?<= )- )+'
+_NAME, _VALUE = r'(?P<name>.+?)', r'(?P<value>-?\d+)(?:\.0+)?'
 _QUOTED = '["\']?{}["\']?'
 _COLOUR = rf'(?P<colour>#[0-9a-fA-F]{{6}}|[(\[]?\d+{_GAP}\d+{_GAP}\d+[)\]]?)'
 # A list without headings has the first format that matches every line.
@@ -22,6 +22,8 @@ _LINE_FORMATS = [
     for columns in [
         (_VALUE, _NAME, _COLOUR, '(?:0|255)'),  # 3D Slicer adds an opacity.
         (_VALUE, _NAME, _COLOUR),
+        (_VALUE, _COLOUR, r'[01](?:\.\d+)? +[01] +[01]', _NAME),  # ITK-SNAP.
+        (_VALUE, _COLOUR, '(?:0|255)', _NAME),  # QGIS.
         (_VALUE, _COLOUR, _NAME),
         (_NAME, _VALUE, _COLOUR),
         (_NAME, _COLOUR),
@@ -32,10 +34,11 @@ _LINE_FORMATS = [
 ]
 # The role of a column, by its heading.
 _COLUMNS = dict(
-    value=r'.*(ids?|idx|index|values?)|code|gr[ae]y',
-    name=r'((class|label|category).?)?names?|class.?labels?',
+    value=r'(?!valid).*(ids?|idx|index|values?)|code|gr[ae]y',
+    name=r'((class|label|category).?)?names?|class.?(labels?|list)',
     either='class(es)?|labels?',
     category='categor(y|ies)',
+    text='title|type|description',
     red='r|red',
     green='g|green',
     blue='b|blue',
@@ -43,6 +46,8 @@ _COLUMNS = dict(
 )
 # Comments, Excel's hint of the delimiter, and labelme's entry without a value.
 _SKIPPED = re.compile(r'#(?!\d|[0-9a-fA-F]{6}\b).*|[\s,;:"]*|sep=.|__ignore__')
+# How a workbook, JSON and a list in Python or YAML begin.
+_NO_TABLE = re.compile(r'PK\x03|- |[\[{]\s*(["\'{]|$)|names: \[')
 
 Lines = dict[int, str]  # By their numbers.
 Rows = dict[int, dict[str, str]]  # Each line's name, value and colour.
@@ -60,6 +65,11 @@ def read_class_list(path: Path) -> ClassList:
     lines = {
         n: x for n, x in every.items() if not _SKIPPED.fullmatch(x.strip())
     }
+    for number in (n for n in lines if _NO_TABLE.match(lines[n])):
+        raise BadData(
+            f'Line {number} of {path} is from a workbook, JSON or YAML. Save '
+            'the list as CSV or plain text, with one class on each line.'
+        )
     for number in (n for n in lines if re.search('[\udc80-\udcff]', lines[n])):
         raise BadData(
             f'Line {number} of {path} is not UTF-8. Save it as that.'
@@ -164,6 +174,8 @@ def _columns(heading: Sequence[str]) -> dict[str, list[int]]:
         columns.pop('colour', None)
     if category := columns.pop('category', None):
         columns.setdefault('name', category)
+    if (text := columns.pop('text', None)) and 'value' in columns:
+        columns.setdefault('name', text)
     return columns if 'name' in columns else {}
 
 
@@ -200,7 +212,7 @@ def _unlike_the_others(path: Path, number: int, lines: Lines) -> BadData:
     return BadData(
         f'Line {number} of {path}, {lines[number]!r}, lacks the value, name '
         'or colour that the others have, or holds a bad one. Write each '
-        'class on one line, and all lines alike.'
+        'class on one line, and all lines alike. Headings are id, name or rgb.'
     )
 
 

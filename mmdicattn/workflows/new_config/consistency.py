@@ -90,9 +90,10 @@ def check_not_smoothed(survey: Survey, found: set[PixelValue]) -> None:
     if len(thin) < 3 or share > 0.6 or is_dense:
         return
     example = next(x for x in survey.masks.values() if {*thin} & {*x.colours})
+    middle = (max(map(max, survey.pixels)) + 1) // 2
     raise BadData(
         f'{len(thin)} of the {len(found)} values lie only along edges, as in '
         f'{example.path}: the masks seem smoothed, or were once JPEG. Export '
-        'them again without that, or for two classes pass --threshold 128. If '
-        'those values are classes, list all with --classes.'
+        f'them again without that. For two classes pass --threshold {middle}, '
+        'and if those values are classes, list all with --classes.'
     )

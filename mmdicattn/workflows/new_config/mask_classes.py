@@ -276,7 +276,12 @@ def _class_values(
             '--ignore. Otherwise write lines such as "3 road".'
         )
     if is_subset:
-        return consecutive  # Some classes are in no mask.
+        print(
+            f'{listed.path} has {wanted} names, and the masks hold only '
+            f'{_listing(set(used))}. If {listed.names[0]!r} is a heading, '
+            'remove it, as every name is then off by one.'
+        )
+        return consecutive
     raise BadData(
         f'{listed.path} has {wanted} names, and the masks hold {len(used)} '
         f'values: {_listing(set(used))}. If one means "not labelled", pass '

@@ -4,8 +4,8 @@ import os
 import re
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from itertools import product
 from pathlib import Path
 
@@ -18,25 +18,16 @@ from mmdicattn.io.folders import (
     shuffle_key,
     walk,
 )
-from mmdicattn.io.masks import MaskFile
 from mmdicattn.io.problems import BadData, abbreviate
 
+from .label_files import LABEL_STUDIO, MASK_WORDS, Look, other_labels
+
 Patterns = tuple[str, str]
-_MASK_WORDS = re.compile(
-    r'annot|segmentation|truth|'
-    r'(?<![a-z])(masks?|label(s|\w*ids)?|segs?|gt(fine|coarse)?)(?![a-z])',
-    re.I,
-)
 _JPEGS = 'jpg', 'jpeg', 'jfif'
+# CVAT and Pascal VOC keep the classes here, and instances beside them.
+_VOC_CLASSES = 'SegmentationClass/'
+_IN_IMAGES = re.compile(r'(|.*?/)images/', re.I)
 _SAMPLE = 64  # The masks from which rules are drawn.
-# The files in which other tools keep labels, and what they usually hold.
-_OTHER_LABELS = {
-    '.json': 'such as the polygons of labelme or COCO',
-    '.xml': "such as CVAT's polygons",
-    '.txt': "such as YOLO's polygons",
-    '.mat': 'from MATLAB',
-    '.npy': 'from NumPy',
-}
 
 
 def find_rule(images: Path, masks: Path) -> Rule:
@@ -46,19 +37,21 @@ def find_rule(images: Path, masks: Path) -> Rule:
     is_one_folder = images.resolve() == masks.resolve()
     if not is_one_folder and (tags := _tags(image_names, mask_names)):
         return Rule(tags)
-    if len(rules := _rules(image_names, mask_names, is_one_folder)) > 1:
+    rules = _rules(image_names, mask_names, images if is_one_folder else None)
+    if len(rules) > 1:
         flags = ''.join(f'\n  --pairs {shlex.join(rule)}' for rule in rules)
         raise BadData(
-            f'The images have several masks each. Pick one kind:{flags}'
+            'The images have several masks each. Merge them if they are of '
+            f'different classes, or pick one kind:{flags}'
         )
     if rules:
         _refuse_strays(images, image_names, mask_names, rules[0])
         return Rule(patterns=rules[0])
     if not masks.is_dir():
         raise BadData(f'There is no folder {masks}.')
-    _refuse_other_labels(masks, image_names, mask_names)
     raise BadData(
-        f'No image in {images}, such as {image_names[0]}, has a name like '
+        other_labels(masks, image_names)
+        or f'No image in {images}, such as {image_names[0]}, has a name like '
         f'that of a mask in {masks}. '
         "Give the rule with --pairs, as in --pairs '*.jpg' '*_mask.png'."
     )
@@ -67,19 +60,18 @@ def find_rule(images: Path, masks: Path) -> Rule:
 def holds_masks(folder: Path) -> bool:
     """Whether a folder holds images with masks, and not folders of classes."""
     names = list_images(folder)
-    if not (rules := _rules(names, names, True)):
-        if not any('/' in name for name in names):
-            _refuse_other_labels(folder, names, names)
-        # These are no classes, although their files do not pair.
-        tops = {name.partition('/')[0].lower() for name in names}
-        return 'images' in tops and any(map(_MASK_WORDS.search, tops))
-    masks = pattern_keys(names, rules[0][1])
-    with suppress(BadData):  # Photos in a class 'mask' have no flat regions.
-        file = MaskFile(folder / min(masks))
-        index = file.read(file.chunks()[0]).indices
-        is_flat = (index[:, 1:] == index[:, :-1]).mean() > 0.7
-        return is_flat and len(masks) >= len(names) / 8
-    return False
+    if rules := _rules(names, names, folder):
+        return len(pattern_keys(names, rules[0][1])) >= len(names) / 8
+    # These are no classes, although their files do not pair.
+    named = [x for x in names if MASK_WORDS.search(x.rpartition('/')[0])]
+    others = sorted({*names} - {*named})
+    image = Look.of(folder / others[0]) if named and others else Look()
+    if any(Look.of(folder / x).is_mask_beside(image) for x in named[:4]):
+        return True
+    sites = {x[1] for name in names if (x := _IN_IMAGES.match(name))}
+    beside = (x for site in sites for x in (folder / site).iterdir())
+    has_labels = any(MASK_WORDS.search(x.name) and x.is_dir() for x in beside)
+    return has_labels or any(map(LABEL_STUDIO.search, names))
 
 
 def _tags(images: Sequence[str], masks: Sequence[str]) -> Patterns | None:
@@ -102,9 +94,13 @@ def _shared_endings(names: Sequence[str]) -> list[str]:
 
 
 def _rules(
-    images: Sequence[str], masks: Sequence[str], is_one_folder: bool
+    images: Sequence[str], masks: Sequence[str], folder: Path | None
 ) -> list[Patterns]:
-    """Draw rules from a few masks, and keep those that pair the most."""
+    """Draw rules from a few masks, and keep those that pair the most.
+
+    ``folder`` is given if it holds both, which must then be told apart.
+    """
+    look = cache(lambda name: Look.of(folder / name)) if folder else None
     by_core = defaultdict(list)
     for name in images:
         for core, _ in _cores(name):
@@ -114,15 +110,15 @@ def _rules(
         for mask in sorted(masks, key=shuffle_key)[:_SAMPLE]
         for core, _ in _cores(mask)
         for image in by_core[core][:_SAMPLE]
-        if (rule := _rule_between(image, mask, core, is_one_folder))
+        if (rule := _rule_between(image, mask, core, look))
     )
     counts = {}
     for rule, _ in votes.most_common(_SAMPLE):
-        keys = (
-            pattern_keys(*x) for x in zip((images, masks), rule, strict=True)
-        )
-        image_keys, mask_keys = ({*found.values()} for found in keys)
-        counts[rule] = len(image_keys & mask_keys)
+        keys, mask_keys = map(pattern_keys, (images, masks), rule)
+        some = sorted(mask_keys, key=shuffle_key)[:8]
+        # Photos in a class named 'mask' have no flat regions.
+        if not look or 2 * sum(look(x).is_flat for x in some) > len(some):
+            counts[rule] = len({*keys.values()} & {*mask_keys.values()})
     if (most := max(counts.values(), default=0)) < 2:
         return []
 
@@ -131,7 +127,7 @@ def _rules(
         image = min(pattern_keys(images, rule[0]), default='')
         return (
             -counts[rule],
-            bool(_MASK_WORDS.search(image)),
+            bool(MASK_WORDS.search(image)),
             len(''.join(rule)),
         )
 
@@ -139,17 +135,19 @@ def _rules(
     rivals: dict[str, Patterns] = {}
     for rule in (x for x in ranked if counts[x] > 0.9 * most):
         rivals.setdefault(min(pattern_keys(masks, rule[1])), rule)
-    # CVAT and Pascal VOC keep the classes here, and instances beside them.
-    classes = [x for x in rivals.values() if 'SegmentationClass/' in x[1]]
+    classes = [x for x in rivals.values() if _VOC_CLASSES in x[1]]
     return classes or sorted(rivals.values())
 
 
 def _cores(name: str) -> Iterator[tuple[str, str]]:
     """Yield the file's stem without its first word or its last few.
 
-    Each comes with the pattern that gives the stem back.
+    Each comes with the pattern that gives the stem back. The folder comes
+    first, as files such as img.png and label.png share only that.
     """
-    stem = pairing_key(name).rpartition('/')[2]
+    folder, slash, stem = pairing_key(name).rpartition('/')
+    if folder and not re.search(r'\d', stem):
+        yield folder + slash, stem
     gaps = [match.start() for match in re.finditer(r'[-_. ]', stem)]
     for start, stop in product(
         [0, *(x + 1 for x in gaps[:1])], [len(stem), *gaps[-3:]]
@@ -159,32 +157,37 @@ def _cores(name: str) -> Iterator[tuple[str, str]]:
 
 
 def _rule_between(
-    image: str, mask: str, core: str, is_one_folder: bool
+    image: str, mask: str, core: str, look: Callable[[str], Look] | None
 ) -> Patterns | None:
     """Return the patterns of two files whose names share ``core``."""
-    folders = [name.split('/')[:-1] for name in (image, mask)]
-    if len(folders[0]) != len(folders[1]):
+    before, own, after = _compare_folders(image, mask)
+    if sorted(map(len, own)) not in ([0, 0], [0, 1], [1, 1], [1, 2]):
         return None
-    same = [a == b for a, b in zip(*folders, strict=True)]
-    if same.count(False) > 1:
-        return None
-    stems = []
-    for name, parts in zip((image, mask), folders, strict=True):
-        own = [
-            '*' if is_same else x
-            for x, is_same in zip(parts, same, strict=True)
-        ]
-        stem = '/'.join([*own, dict(_cores(name))[core]])
-        stems.append(re.sub(r'\*(/\*)+', '*', stem))
+    stems = [
+        re.sub(
+            r'\*(/\*)+',
+            '*',
+            '/'.join([*before, *parts, *after, dict(_cores(name))[core]]),
+        )
+        for name, parts in zip((image, mask), own, strict=True)
+    ]
     kinds = [name.rpartition('.')[2].lower() for name in (image, mask)]
-    if not is_one_folder:
+    if not look:
         return f'{stems[0]}.*', f'{stems[1]}.*'
-    if _MASK_WORDS.search(stems[0]) or kinds[1] in _JPEGS:
+    is_named = MASK_WORDS.search(stems[1])
+    if MASK_WORDS.search(stems[0]) or (kinds[1] in _JPEGS and not is_named):
         return None
-    is_named = _MASK_WORDS.search(stems[1])
-    if not (is_named or (kinds[0] in _JPEGS and all(same))):
+    if not (
+        is_named
+        or (kinds[0] in _JPEGS and not any(own))
+        or (
+            look(mask).is_flat
+            and look(mask).is_mask_beside(look(image))
+            and look(mask).shape == look(image).shape
+        )
+    ):
         return None
-    if is_named and not all(same):
+    if any(own):
         return f'{stems[0]}.*', f'{stems[1]}.*'
     # Beside its masks, an image may be told by its extension alone.
     return (
@@ -193,35 +196,33 @@ def _rule_between(
     )
 
 
+def _compare_folders(
+    image: str, mask: str
+) -> tuple[list[str], list[list[str]], list[str]]:
+    """Return each path's own folders, between stars for the shared ones."""
+    own = [name.split('/')[:-1] for name in (image, mask)]
+    before, after = list[str](), list[str]()
+    for end, stars in (0, before), (-1, after):
+        while all(own) and own[0][end] == own[1][end]:
+            del own[0][end], own[1][end]
+            stars.append('*')
+    return before, own, after
+
+
 def _refuse_strays(
     folder: Path, images: Sequence[str], masks: Sequence[str], rule: Patterns
 ) -> None:
-    """A rule that was found, and not given, must leave no image out."""
-    taken = pattern_keys(images, rule[0]) | pattern_keys(masks, rule[1])
-    others = (name for name in images if name not in taken)
-    if strays := [name for name in others if not _MASK_WORDS.search(name)]:
+    """A rule that was found, and not given, must leave no file out."""
+    keys, mask_keys = map(pattern_keys, (images, masks), rule)
+    paired = {*mask_keys.values()}
+    # An image that merely lacks its mask gets a message of its own.
+    taken = {x for x in keys if keys[x] in paired or not MASK_WORDS.search(x)}
+    strays = sorted({*images, *masks} - taken - mask_keys.keys())
+    if _VOC_CLASSES in rule[1]:
+        strays = [name for name in strays if not MASK_WORDS.search(name)]
+    if strays:
         raise BadData(
             f'Most files in {folder} pair by --pairs {shlex.join(rule)}, but '
             f'not {abbreviate(strays, 3)}. Rename those, or pass that flag to '
-            'leave them out.'
+            "leave them out. If they are further masks, merge each image's."
         )
-
-
-def _refuse_other_labels(
-    masks: Path, names: Sequence[str], mask_names: Sequence[str]
-) -> None:
-    if any(re.search(r'task-\d+-annotation-', x) for x in mask_names):
-        raise BadData(
-            f"{masks} holds Label Studio's brush masks: one for each class, "
-            'named by the task and not by the image. Its JSON export tells '
-            "each task's image. Merge the masks into one for each image, "
-            'under the name of that image.'
-        )
-    stems = {pairing_key(name) for name in names}
-    for name in sorted(walk(masks)):
-        kind = _OTHER_LABELS.get(Path(name).suffix.lower())
-        if kind and (pairing_key(name) in stems or not mask_names):
-            raise BadData(
-                f'The labels in {masks} are files like {name}, {kind}. '
-                'Export or convert them to masks: one PNG for each image.'
-            )

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,9 @@ from mmdicattn.io.folders import (
     class_of,
     find_split,
     list_images,
+    pattern_keys,
     shuffle_key,
+    walk,
 )
 from mmdicattn.io.problems import abbreviate, raise_problems
 
@@ -54,6 +56,12 @@ def find_splits(
             return find_splits(
                 next(inner), next(inner), [], [], Rule(patterns=rests)
             )
+    if rule.patterns and not (val or lists):
+        # A contest keeps the masks of its validation or test set to itself.
+        for name, (_, own) in list(folders.items())[1:]:
+            if own and not pattern_keys(walk(own), rule.patterns[1]):
+                print(f'{own} has no masks, and is left out.')
+                del folders[name]
     listings = dict(zip(folders, lists, strict=False))
     splits, problems = {}, []
     for name, pair in folders.items():
@@ -104,10 +112,51 @@ def group_images(
 
 def hold_out(
     groups: dict[str, list[str]],
+    copies: Iterable[list[str]],
     labels: Mapping[str, Set[Any]],
     pattern: str | None,
 ) -> dict[str, list[str]]:
-    """Hold out about a fifth, but never the last training group of a class."""
+    """Split the training images. Groups stay whole, and so do copies."""
+    joined = _join_copies(groups, copies)
+    val = _pick_val(joined, labels)
+    # One blank frame may join most of the videos.
+    if len(joined) < len(groups) and not 0 < len(val) <= len(labels) / 2:
+        val = _pick_val(groups, labels)
+        print('Too few images differ, so the splits may share copies.')
+    if not val:
+        raise ValueError(
+            f'None of the {len(groups)} images or groups can be held out, as '
+            'training would lose a class. Add more, or give --val or --lists.'
+        )
+    if pattern is None:
+        print(
+            'A fifth of the images is held out for validation. If they are '
+            'frames of videos, that flatters the score: keep each video '
+            'together with --group-by.'
+        )
+    else:
+        print(f'Whole groups, of {len(groups)}, are held out for validation.')
+    return dict(train=sorted(labels.keys() - val), val=sorted(val))
+
+
+def _join_copies(
+    groups: Mapping[str, list[str]], copies: Iterable[list[str]]
+) -> dict[str, list[str]]:
+    """Join the groups that hold copies of one image."""
+    joined = {key: list(names) for key, names in groups.items()}
+    key_of = {name: key for key in groups for name in groups[key]}
+    for names in copies:
+        first, *others = dict.fromkeys(key_of[name] for name in names)
+        for key in others:
+            key_of.update(dict.fromkeys(joined[key], first))
+            joined[first] += joined.pop(key)
+    return joined
+
+
+def _pick_val(
+    groups: dict[str, list[str]], labels: Mapping[str, Set[Any]]
+) -> set[str]:
+    """Pick about a fifth, but never the last training group of a class."""
     classes = {
         key: {label for name in names for label in labels[name]}
         for key, names in groups.items()
@@ -135,20 +184,7 @@ def hold_out(
     for key in sorted(order, key=lambda key: len(groups[key])):
         if not val:  # Every group was too large, so take the smallest.
             move_to_val(key, float('inf'))
-    if not val:
-        raise ValueError(
-            f'None of the {len(groups)} images or groups can be held out, as '
-            'training would lose a class. Add more, or give --val or --lists.'
-        )
-    if pattern is None:
-        print(
-            'A fifth of the images is held out for validation. If they are '
-            'frames of videos, that flatters the score: keep each video '
-            'together with --group-by.'
-        )
-    else:
-        print(f'Whole groups, of {len(groups)}, are held out for validation.')
-    return dict(train=sorted(labels.keys() - val), val=sorted(val))
+    return val
 
 
 def _group_key(name: str, pattern: str) -> str:
@@ -179,7 +215,9 @@ def _split_folders(images: Path, masks: Path | None) -> dict[str, Folders]:
     if 'train' not in named or not (len(named) > 1 or len(tops) == 1):
         has_train = any('train' in top.lower() for top in tops)
         are_splits = all(_LIKE_A_SPLIT.search(x) and '/' in x for x in tops)
-        if has_train and len(tops) > 1 and are_splits:
+        # Training_Input and Training_GroundTruth are one split.
+        is_one = masks == images and all('train' in x.lower() for x in tops)
+        if has_train and len(tops) > 1 and are_splits and not is_one:
             raise ValueError(
                 f'{abbreviate(sorted(tops))} in {images} look like splits. '
                 'Give the training folder in its place, and the validation '

@@ -20,7 +20,11 @@ class Survey:
     """The images' sizes and bands, and the values of every mask."""
 
     def __init__(
-        self, splits: Mapping[str, Split], exif: str | None, bands: BandSurvey
+        self,
+        splits: Mapping[str, Split],
+        exif: str | None,
+        bands: BandSurvey,
+        soft: bool,
     ) -> None:
         self.masks: dict[tuple[str, str], MaskValues] = {}  # By split, image.
         self.pixels: Counter[Colour] = Counter()
@@ -31,7 +35,7 @@ class Survey:
         # For each mask, both counts of each of its colours.
         self._counts: dict[tuple[str, str], np.ndarray] = {}
         self.sizes: list[Shape] = []
-        self._exif, self._bands = exif, bands
+        self._exif, self._bands, self._soft = exif, bands, soft
 
         work = [(split, x) for split in splits for x in splits[split].names]
         bar, problems = Console(stderr=True), list[str]()
@@ -80,7 +84,7 @@ class Survey:
             self.copies[digest].append(name)
         self.sizes.append(shape)
         if files.masks is not None:
-            file = MaskFile(files.masks / files.mask_names[name])
+            file = MaskFile(files.masks / files.mask_names[name], self._soft)
             file.rotation(path, shape, orientation, self._exif)
             self._read_mask((split, name), file)
 

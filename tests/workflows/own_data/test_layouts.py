@@ -42,6 +42,10 @@ LAYOUTS = {
         'd/images/{split}/{i}.jpg',
         'd/masks/{split}/{i}.png',
     ),
+    'mmseg': ('d', 'd/img_dir/{split}/{i}.jpg', 'd/ann_dir/{split}/{i}.png'),
+    'told by content': ('d', 'd/input/{i}.png', 'd/target/{i}.png'),
+    'deeper masks': ('d', 'd/images/{i}.jpg', 'd/labels/trimaps/{i}.png'),
+    'one split': ('d', 'd/Train_Input/{i}.jpg', 'd/Train_Truth/{i}.png'),
     'named like splits': ('a b', 'a/{split}{i}.png', 'b/{split}{i}.png'),
 }
 
@@ -97,7 +101,13 @@ def test_several_masks_are_listed_and_the_flag_picks_one(
         ('.', 'masks/task-{i}-annotation-1-by-1-tag-x-0.png', 'Label Studio'),
         ('a b', 'b/{i}.mat', 'files like 0.mat, from MATLAB'),
         ('a', 'a/{i}.json', 'files like 0.json, .* labelme'),
+        ('a b', 'b/{i}.txt', "files like 0.txt, such as YOLO's"),
+        ('.', 'labels/{i}.txt', "files like labels/0.txt, such as YOLO's"),
+        ('.', 'annotations.xml', 'files like annotations.xml, .* CVAT'),
+        ('a', 'a/_annotations.coco.json', 'files like _annot.* COCO'),
+        ('.', 'export/task-{i}-annotation-1-by-1-tag-x-0.png', 'Label Studio'),
         ('a b', 'b/other{i}.png', 'No image in .* --pairs'),
+        ('.', 'masks/other{i}.png', 'No image in .* --pairs'),
     ],
 )
 def test_other_labels_get_one_message(folders, label, message, new_config):
@@ -116,6 +126,60 @@ def test_a_rule_that_leaves_images_out_must_be_given(new_config):
     with pytest.raises(SystemExit, match='but not other.jpeg'):
         new_config(folders=['d'])
     new_config('--pairs', '*.jpg', '*.png', folders=['d'])
+
+
+@pytest.mark.parametrize(
+    'folders, image, mask, further',
+    [
+        ('a b', 'a/{i}.jpg', 'b/{i}_cat.png', 'b/0_dog.png'),
+        ('d', 'd/{i}.png', 'd/{i}_mask.png', 'd/0_mask_1.png'),
+    ],
+)
+def test_a_further_mask_is_not_dropped(
+    folders, image, mask, further, new_config
+):
+    write(image, mask)
+    save(Path(further), stripes(0))
+    with pytest.raises(SystemExit, match=f'but not {further[2:]}.* merge'):
+        new_config(folders=folders.split())
+
+
+def test_labelmes_folders_name_their_rule(new_config):
+    write('d/{i}_json/img.png', 'd/{i}_json/label.png')
+    shutil.copy('d/0_json/img.png', 'd/0_json/label_viz.png')
+    with pytest.raises(SystemExit, match=r"'\*/img.\*' '\*/label.png', but"):
+        new_config(folders=['d'])
+
+
+def test_lists_pick_from_the_root_of_pascal_voc(new_config, read_back):
+    truth = write('d/JPEGImages/{i}.jpg', 'd/SegmentationClass/{i}.png')
+    save(Path('d/JPEGImages/9.jpg'), photo(stripes(0)))
+    with pytest.raises(SystemExit, match=r'Class/9\.\*.* --lists'):
+        new_config(folders=['d'])
+    Path('train.txt').write_text('\n'.join('012345'))
+    Path('val.txt').write_text('6\n7')
+    cfg = new_config('--lists', 'train.txt', 'val.txt', folders=['d'])
+    assert_same(read_back(cfg), truth)
+
+
+def test_a_split_without_masks_is_left_out(new_config, read_back, capsys):
+    truth = write('d/train/{i}_sat.jpg', 'd/train/{i}_mask.png')
+    save(Path('d/valid/9_sat.jpg'), photo(stripes(0)))
+    assert_same(read_back(new_config(folders=['d'])), truth)
+    assert 'valid has no masks' in capsys.readouterr().out
+
+
+def test_a_classifier_mentions_the_labels_beside_it(new_config, capsys):
+    write('d/site{site}/{i}.jpg', 'unused/{i}.png')
+    Path('d/site0/0.json').write_text('{}')
+    assert new_config(folders=['d']).classes == ['site0', 'site1']
+    assert 'files like site0/0.json' in capsys.readouterr().out
+
+
+def test_drawings_with_like_names_stay_classes(new_config):
+    for i in range(8):
+        save(Path(f'd/{"ab"[i % 2]}/{i // 2}.png'), 100 * stripes(i))
+    assert new_config(folders=['d']).classes == ['a', 'b']
 
 
 def test_a_class_named_mask_stays_a_class(new_config):
@@ -138,11 +202,30 @@ def test_soft_edges_take_a_threshold(new_config, read_back):
     assert cfg.dataset.metainfo.classes == ['road', 'crack']
 
 
-def test_copies_stay_in_one_split(new_config):
+@pytest.mark.parametrize('form', ['jpeg', 'alpha', '16 bits'])
+def test_the_threshold_halves_any_soft_edge(form, new_config, read_back):
+    def soft(labels, _):
+        level = cv2.GaussianBlur(labels.astype('f4'), (0, 0), 1)
+        grey = np.uint8(255 * level)
+        alpha = np.dstack([np.full_like(grey, 255), grey])
+        deep = np.uint16(65535 * level)
+        return {'jpeg': grey, 'alpha': alpha, '16 bits': deep}[form]
+
+    truth = write_set(Path(), soft, 'jpg' if form == 'jpeg' else 'png', 2)
+    threshold = 32768 if form == '16 bits' else 128
+    if form != 'alpha':
+        with pytest.raises(SystemExit, match=f'--threshold {threshold}'):
+            new_config()
+    for name, found in read_back(new_config('--threshold', threshold)).items():
+        assert (found != truth[name]).mean() < 0.01
+
+
+@pytest.mark.parametrize('flags', [[], ['--group-by', '.*']])
+def test_copies_stay_in_one_split(flags, new_config):
     write_set(Path(), count=10)
     for folder, i in np.ndindex(2, 10):
         path = Path(['images', 'masks'][folder], f'{i}.png')
         shutil.copy(path, path.with_stem(f'{i} copy'))
-    new_config()
+    new_config(*flags)
     held_out = Path('my.val.txt').read_text().splitlines()
     assert len(held_out) == 2 * len({name[0] for name in held_out}) > 0

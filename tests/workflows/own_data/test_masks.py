@@ -315,6 +315,16 @@ def test_class_lists_as_people_write_them(text, new_config, read_back):
         ('id,name,color\n0,a,red\n1,b,green\n2,c,blue', ['a', 'b', 'c']),
         ('a, b c, d', ['a', 'b c', 'd']),
         ('class name\nété\nb\nc', ['été', 'b', 'c']),
+        ('id,title\n0,a\n1,b\n2,c', ['a', 'b', 'c']),
+        ('title\ntext\nfigure', ['title', 'text', 'figure']),
+        ('0 - a\n1 - b - c\n2 - d', ['a', 'b - c', 'd']),
+        ('0.0,a\n1.0,b\n2.0,c', ['a', 'b', 'c']),
+        ('0 0 0 0 255 a\n1 9 0 0 255 b\n2 0 9 0 255 c', ['a', 'b', 'c']),
+        (
+            '0 0 0 0 0 0 0 "a a"\n1 9 0 0 0.5 1 1 "b"\n2 0 9 0 1 1 1 "c"',
+            ['a a', 'b', 'c'],
+        ),
+        ('[none]\na\nb', ['[none]', 'a', 'b']),
         ('__ignore__\n_background_\nb\nc', ['_background_', 'b', 'c']),
     ],
 )
@@ -335,6 +345,10 @@ def test_names_alone(text, names, new_config):
         ('label\npipe 2"\npipe 4"', 'has 2 names, and the masks hold 3'),
         ('id,name\n0,a\n,b\n2,c', "Line 3 .* ',b', lacks the value"),
         ('no,name\n0,a\n1,b\n2,c', "what the column 'no' holds"),
+        ('[\n"a",\n"b",\n"c"\n]', 'Line 1 .* JSON'),
+        ("['a', 'b', 'c']", 'Line 1 .* JSON'),
+        ('names:\n- a\n- b\n- c', 'Line 2 .* YAML'),
+        (b'PK\x03\x04\xff', 'Line 1 .* workbook'),
         ('a\nb\na', "lists 'a' twice"),
         ('2 a\n1 b\n0 a', "lists 'a' twice"),
         ('a 0 0 0\nb 0 0 1\na 0 0 2', "lists 'a' twice"),
@@ -349,3 +363,9 @@ def test_a_bad_class_list_is_named(text, message, new_config):
     write_set(Path())
     with pytest.raises(SystemExit, match=message):
         new_config(classes=text)
+
+
+def test_a_name_too_many_may_be_a_heading(new_config, capsys):
+    write_set(Path())
+    new_config(classes='Land cover\nwater\nforest\nroad')
+    assert "If 'Land cover' is a heading" in capsys.readouterr().out
