@@ -1,7 +1,7 @@
 """The CIFAR experiments at a size that a CPU can afford.
 
 The models keep the depth and the token grid of the full ones, at an eighth of
-the width, and a run takes about 20 minutes of one core with ``--amp``.
+the width, and a run takes 20 to 25 minutes of one core.
 """
 
 from collections.abc import Callable, Mapping
@@ -28,7 +28,7 @@ _CROP_AND_FLIP = [
 _PACK = dict(type='PackInputs')
 # So few epochs underfit, so the augmentation is light and no block is dropped.
 _RECIPE = {
-    'train_cfg.max_epochs': 8,
+    'train_cfg.max_epochs': 6,
     'train_dataloader.dataset.pipeline': [*_CROP_AND_FLIP, _PACK],
     'model.backbone.drop_path_rate': 0.0,
     'param_scheduler': [
