@@ -115,10 +115,13 @@ def _rules(
     counts = {}
     for rule, _ in votes.most_common(_SAMPLE):
         keys, mask_keys = map(pattern_keys, (images, masks), rule)
+        count = len({*keys.values()} & {*mask_keys.values()})
+        if count <= 0.9 * max(counts.values(), default=0):
+            continue
         some = sorted(mask_keys, key=shuffle_key)[:8]
         # Photos in a class named 'mask' have no flat regions.
         if not look or 2 * sum(look(x).is_flat for x in some) > len(some):
-            counts[rule] = len({*keys.values()} & {*mask_keys.values()})
+            counts[rule] = count
     if (most := max(counts.values(), default=0)) < 2:
         return []
 
