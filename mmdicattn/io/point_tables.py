@@ -10,7 +10,8 @@ import numpy as np
 
 from .text import delimiter_of, read_lines, split_cells
 
-_SKIPPED = re.compile(r'\s*(#|//|[\s,;]*$)')
+# Comments, empty rows and a spreadsheet's summaries.
+_SKIPPED = re.compile(r'\s*(#|//|[\s,;]*$|"?(total|sum|mean|average)\b)', re.I)
 _NUMBER = re.compile(r'(?<![^\s,;"\'])[-+]?(?:\.?\d|nan|inf)', re.I)
 _WORD = re.compile(r'[^\W\d]{2}|"')
 _SEPARATOR = re.compile(r'\s*[,;]\s*|\s+', re.ASCII)

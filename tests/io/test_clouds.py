@@ -64,6 +64,7 @@ TEXTS = {
         '"T","Points:0","Points:1","Points:2"', '.5,{1},{2},{3}'
     ),
     'comment of three words': numbered('# time of flight', '{1} {2} {3}'),
+    'total': numbered('id,x,y,z', '{0},{1},{2},{3}') + '\nTotal,1,2,3',
     'other order': '\n'.join(lines(POINTS[::-1])),
 }
 
