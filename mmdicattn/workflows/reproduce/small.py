@@ -19,7 +19,7 @@ from .experiments import (
 )
 
 _WIDTH = 64
-_LRS = (1e-3, 2e-3, 4e-3)
+_LRS = (1e-3, 2e-3, 4e-3, 8e-3)
 _SEARCH_EPOCHS = 2
 _CROP_AND_FLIP = [
     dict(type='RandomCrop', crop_size=32, padding=4),
