@@ -81,8 +81,13 @@ def page(records: Sequence[Record], plot_dir: Path | None = None) -> str:
     claims, sections, missing = [], [], []
     for schedule in 'small', 'full':
         standard = [r for r in records if r.setting == (schedule, '{}')]
+        shown: set[str] = set()
         for name, whole in experiments_of(schedule).items():
             experiment, found = _finished(whole, standard)
+            rows = {row.name for row in experiment.rows.values()}
+            if rows <= shown:  # Only the rows that it shares have been run.
+                found = {}
+            shown |= rows
             if len(found) < len(whole.rows):
                 missing.append(_command(name, schedule, whole, found))
             if not found:

@@ -115,6 +115,14 @@ def test_small_runs_stand_apart_and_the_rest_is_listed(runs, tmp_path):
     assert '`mmdicattn reproduce table2`\n' in missing
 
 
+def test_shared_rows_alone_make_no_second_table():
+    records = read_records([ROOT / 'docs/records.jsonl'])
+    shared = 'vit_sa_cifar10', 'vit_dicattn_cifar10'
+    text = page([record for record in records if record.row in shared])
+    assert '## table2-small' in text and '## ablation-small' not in text
+    assert '`mmdicattn reproduce ablation --schedule small`\n' in text
+
+
 def test_publishing_replaces_only_the_rows_that_were_scored(runs, tmp_path):
     def publish_from(name, records):
         for index, record in enumerate(records):
