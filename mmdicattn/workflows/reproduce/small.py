@@ -1,7 +1,7 @@
 """The CIFAR experiments at a size that a CPU can afford.
 
 The models keep the depth and the token grid of the full ones, at an eighth of
-the width, and a run takes 20 to 25 minutes of one core.
+the width, and a ViT's run takes about half an hour of one core.
 """
 
 from collections.abc import Callable, Mapping
