@@ -112,7 +112,7 @@ def _rules(
         for image in by_core[core][:_SAMPLE]
         if (rule := _rule_between(image, mask, core, look))
     )
-    counts = {}
+    counts: dict[Patterns, int] = {}
     for rule, _ in votes.most_common(_SAMPLE):
         keys, mask_keys = map(pattern_keys, (images, masks), rule)
         count = len({*keys.values()} & {*mask_keys.values()})
