@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -56,9 +56,10 @@ class Outputs:
         self._stems = _stems(files.names)
         self._is_tiled = is_tiled
         count, meta = model.num_classes, model.metainfo
-        self._classes = meta.get('classes') or [*map(str, range(count))]
+        classes = meta.get('classes') or [*map(str, range(count))]
+        self._listing = '\n'.join([*classes, '']).encode()
         palette = meta.get('palette') or distinct_colours(count)
-        self._painter = Painter(self._classes, palette)
+        self._painter = Painter(classes, palette)
 
         dtype = np.uint8 if count <= 256 else np.uint16
         numbers = np.array([*range(count), np.iinfo(dtype).max], dtype)
@@ -68,11 +69,18 @@ class Outputs:
             colours = encoding.palette if encoding.form == 'palette' else None
             self._styles['masks'] = Style(encoding.table(), colours)
 
+    def holds_other_results(self, names: Iterable[Path]) -> bool:
+        """Whether it has other classes, or results for these images to do."""
+        listing = self._folder / 'classes.txt'
+        if listing.is_file() and listing.read_bytes() != self._listing:
+            return True
+        return any(self._path('overlays', name).exists() for name in names)
+
     def start(self) -> None:
         # Later runs know a folder of predictions by its overlays.
         (self._folder / 'overlays').mkdir(parents=True, exist_ok=True)
         with atomic_file(self._folder / 'classes.txt') as path:
-            path.write_text('\n'.join(self._classes) + '\n', 'utf-8')
+            path.write_bytes(self._listing)
 
     def label_path(self, name: Path) -> Path:
         return self._path('labels', name, self._suffixes(name)[0])

@@ -200,6 +200,13 @@ def _plan(
     if shapes:
         largest = max(shapes, key=lambda name: math.prod(shapes[name]))
         outputs.require_space(largest, shapes[largest])
+    if outputs.holds_other_results(work):
+        print(
+            'WARNING: The output folder has results of another model or of '
+            'other images. Those with the same path are replaced, and the '
+            'rest stay. Give each run its own --out-dir to keep them apart.',
+            file=sys.stderr,
+        )
     outputs.start()
     if finished:
         print(f'Keeping {finished} that are done already.', file=sys.stderr)
