@@ -110,11 +110,6 @@ def new_config(
     listings = {x: target.with_suffix(f'.{x}.txt') for x in ('train', 'val')}
     if target.suffix != '.py':
         raise ValueError(f'--out must end in .py, got {out}.')
-    for path in filter(Path.exists, [target, *listings.values()]):
-        raise ValueError(
-            f'{path} exists, and would be overwritten. Choose another --out, '
-            'or remove it.'
-        )
     if pairs and (isinstance(pairs, str) or len(pairs) != 2):
         raise ValueError(f'pairs takes two patterns, got {pairs!r}.')
     root = _absolute(images)
@@ -146,6 +141,12 @@ def new_config(
         [_absolute(file) for file in lists or []],
         Rule(patterns=tuple(pairs)) if pairs else None,
     )
+    written = [target] if 'val' in splits else [target, *listings.values()]
+    if taken := ', '.join(str(path) for path in written if path.exists()):
+        raise ValueError(
+            f'{taken} would be overwritten. Choose another --out, or remove '
+            'what is there.'
+        )
     if group_by and 'val' in splits:
         raise ValueError(
             f'{_absolute(images)} has a validation folder, so --group-by has '
@@ -286,9 +287,10 @@ def _view(data: DataPlan, plan: ModelPlan, short_side: int) -> Iterator[str]:
     if (train := data.splits['train']).masks:
         image = train.names[0]
         rule = data.rule.patterns or [f'*{x}.*' for x in data.rule.tags]
+        how = 'by name' if {*rule} == {'*.*'} else 'as ' + ' with '.join(rule)
         yield (
-            f'They pair as {rule[0]} with {rule[1]}: {train.images / image} '
-            f'has the mask {train.masks / train.mask_names[image]}.'
+            f'They pair {how}: {train.images / image} has the mask '
+            f'{train.masks / train.mask_names[image]}.'
         )
     else:
         yield 'There are no masks, so this is a classifier of the folders.'
@@ -342,6 +344,6 @@ def _summary(
         *_view(data, plan, short_side),
         'Next:',
         f'  mmdicattn check-data {config}',
-        f'  mmdicattn train {config}',
+        f'  mmdicattn train {config} --resume',
         f'  mmdicattn test {config} {work_dir}/best_*.pth --report',
     ]

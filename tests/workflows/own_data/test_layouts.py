@@ -1,5 +1,6 @@
 """Images find their masks in the layouts in which sets are published."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -74,7 +75,9 @@ def test_a_layout_works_as_it_comes(layout, new_config, read_back, capsys):
     truth = write(*paths)
     assert_same(read_back(new_config(folders=folders.split())), truth)
     assert Path('my.val.txt').exists() == ('{split}/' not in paths[0])
-    assert 'They pair as ' in capsys.readouterr().out
+    assert re.search(
+        'They pair (by name:|as .* with)', capsys.readouterr().out
+    )
 
 
 def test_several_masks_are_listed_and_the_flag_picks_one(

@@ -356,6 +356,14 @@ def test_a_mistake_gets_one_message(change, flags, message, new_config):
     assert not Path('my.py').exists()
 
 
+def test_a_config_is_written_again_from_its_own_lists(new_config):
+    write_set(Path())
+    first = new_config()
+    Path('my.py').unlink()
+    again = new_config('--lists', 'my.train.txt', 'my.val.txt')
+    assert again.val_dataloader == first.val_dataloader
+
+
 def test_python_writes_the_same_config_as_the_command(new_config):
     write_set(Path(), lambda x, i: MASK_COLOURS[x])
     new_config('--ignore', '0,128,192')
