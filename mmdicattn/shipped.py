@@ -18,12 +18,11 @@ def find_shipped(name: str) -> Path:
     }
     if wanted in files:
         return files[wanted]
-    trainable = sorted(key for key in files if '/_' not in f'/{key}')
     in_a_folder = [key for key in files if key.endswith(f'/{wanted}')]
     hint = suggest(wanted, in_a_folder) or suggest(wanted, files)
     raise FileNotFoundError(
-        f'There is no config file {name}.{hint} The '
-        f'shipped configs are: {", ".join(trainable)}.'
+        f'There is no config file {name}.{hint} The shipped configs are in '
+        f'{SHIPPED.resolve()}.'
     )
 
 

@@ -29,7 +29,10 @@ def check_format(checkpoint: Mapping[str, Any], name: str) -> None:
 
 
 def load_strictly(
-    model: nn.Module, checkpoint: Mapping[str, Any], name: str
+    model: nn.Module,
+    checkpoint: Mapping[str, Any],
+    name: str,
+    advice: str = USE_SAVED_CONFIG,
 ) -> None:
     """Load every weight of the model, or name the first difference."""
     saved = checkpoint.get('state_dict', checkpoint)
@@ -41,7 +44,7 @@ def load_strictly(
     )
     if problem:
         raise ValueError(
-            f'{name} does not fit the config: {problem}. {USE_SAVED_CONFIG}'
+            f'{name} does not fit the config: {problem}. {advice}'
         )
 
 

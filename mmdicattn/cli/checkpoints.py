@@ -94,7 +94,11 @@ def _convert(
     written = convert(
         config=cfg, keep='all' if 'all' in blocks else blocks, **others
     )
-    print(f'Fine-tune with: mmdicattn train {shlex.quote(str(written))}')
+    print(
+        f'Fine-tune with: mmdicattn train {shlex.quote(str(written))}\n'
+        'For your own data, give the weights.pth beside it to '
+        '`mmdicattn new-config --from`.'
+    )
 
 
 def export_command(parser: ArgumentParser) -> None:

@@ -172,7 +172,9 @@ class CodeErrorHook(Hook):
         if not errors:
             return
         listed = ', '.join(f'{error:.1%}' for error in errors)
-        runner.logger.info(f'Code error by Dic-Attn layer: {listed}')
+        runner.logger.info(
+            f'Distance from the exact codes, by Dic-Attn layer: {listed}'
+        )
         if broken := [i for i, e in enumerate(errors) if not math.isfinite(e)]:
             runner.logger.warning(
                 f'The Dic-Attn layers {broken}, counted from 0, have NaN or '

@@ -6,6 +6,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import BaseLoop, Runner
 
 from mmdicattn.checkpoint.formats import (
+    USE_SAVED_CONFIG,
     check_class_order,
     check_format,
     load_strictly,
@@ -51,7 +52,10 @@ class CheckpointFitHook(Hook):
             return require_shared_weights(
                 unwrap_model(runner), saved, name, advice
             )
-        load_strictly(checkpointed_model(runner), checkpoint, name)
+        advice = USE_SAVED_CONFIG
+        if running is runner._train_loop:
+            advice += ' To start a new run, drop --resume.'
+        load_strictly(checkpointed_model(runner), checkpoint, name, advice)
         check_class_order(checkpoint, running.dataloader.dataset, name)
 
 

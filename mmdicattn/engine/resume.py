@@ -38,6 +38,8 @@ class ResumeCheckHook(Hook):
                 'Running it now.'
             )
             runner.val_loop.run()
+        if runner.iter >= runner.max_iters:
+            runner.logger.info('This run has already taken all of its steps.')
 
     def after_val_iter(self, runner: Runner, batch_idx: int, **_: Any) -> None:
         # after_val_epoch would come too late for the best checkpoint.

@@ -199,6 +199,5 @@ def import_extra(name: str) -> ModuleType:
     except ModuleNotFoundError as error:
         raise MissingExtra(
             f'Reading these clouds needs {error.name}, which is not '
-            "installed. Run `pip install 'mmdicattn[points]'`, or in a clone "
-            '`pip install -r requirements/points.txt`.'
+            'installed. Run: pip install h5py trimesh'
         ) from None

@@ -63,8 +63,8 @@ def test_a_command_takes_the_same_names(tmp_path, monkeypatch, prefix):
     [
         ('vit_sa_cifar1', 'Did you mean vit_sa_cifar10\\?'),
         ('detr_dicattn_coco', 'Did you mean mmdet/detr_dicattn_coco\\?'),
-        ('../tools/train.py', 'The shipped configs are: '),
-        ('', 'The shipped configs are: '),
+        ('../tools/train.py', 'The shipped configs are in '),
+        ('', 'The shipped configs are in '),
     ],
 )
 def test_an_unknown_base_gets_a_message(tmp_path, name, hint):

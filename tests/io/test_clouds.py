@@ -202,5 +202,5 @@ def test_a_truncated_file_is_refused(suffix, write, tmp_path):
 def test_a_missing_library_is_not_blamed_on_the_file(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, 'trimesh', None)
     write_ply(tmp_path / 'a.ply', POINTS)
-    with pytest.raises(ValueError, match=r'^Reading .*mmdicattn\[points\]'):
+    with pytest.raises(ValueError, match=r'^Reading .*pip install .*trimesh'):
         read_cloud(tmp_path / 'a.ply')

@@ -162,6 +162,17 @@ def test_resume_goes_on_with_the_schedule(project, tmp_path, named):
     assert resumed == unbroken[20:]
 
 
+def test_resuming_says_when_a_run_is_over_or_of_another_model(
+    project, tmp_path
+):
+    flags = ['--work-dir', tmp_path, '--resume', 'seg.pth']
+    cli('train', 'seg.py', *flags)
+    assert 'all of its steps' in next(tmp_path.rglob('*.log')).read_text()
+    deeper = ['--cfg-options', 'model.backbone.num_layers=3']
+    with pytest.raises(SystemExit, match='does not fit .* drop --resume'):
+        cli('train', 'seg.py', *flags, *deeper)
+
+
 def test_resume_with_nothing_to_resume_keeps_load_from(project, tmp_path):
     options = [
         'load_from=seg.pth',

@@ -27,7 +27,7 @@ def check_no_outputs(folder: Path) -> None:
         if (folder / name).exists():
             raise ValueError(
                 f'{folder / name} exists, and would be overwritten. Choose '
-                'another --out-dir, or remove it.'
+                'another --out-dir, or remove it if no config reads it.'
             )
 
 

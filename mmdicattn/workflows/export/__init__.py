@@ -79,6 +79,7 @@ def export(
     set_scale(cfg, scale, None)
     if out.suffix == '.onnx':
         refuse_clouds(cfg, 'Export to ONNX')
+    verb = 'Replaced' if out.exists() else 'Wrote'
     with atomic_outputs(out.parent) as scratch:
         predictor = Predictor(cfg, checkpoint, 'cpu')
         _check_finite(predictor, checkpoint)
@@ -90,7 +91,7 @@ def export(
 
             notes = write_onnx(predictor, fixed, scratch / out.name)
     megabytes = out.stat().st_size / 1e6
-    print(f'Wrote {out} ({megabytes:.1f} MB).', *notes, sep='\n')
+    print(f'{verb} {out} ({megabytes:.1f} MB).', *notes, sep='\n')
     return out
 
 
