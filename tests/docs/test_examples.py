@@ -148,6 +148,8 @@ def run_command(words):
             cli('train', config, *flags)  # tests/tools starts the processes.
         case ['python', *script]:
             run(sys.executable, *script)
+        case ['printf', '%s\\n', *lines, '>', name]:
+            Path(name).write_text('\n'.join([*lines, '']))
         case ['make', target]:
             assert f'\n{target}:' in (ROOT / 'Makefile').read_text()
         case _:
