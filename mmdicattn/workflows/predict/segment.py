@@ -202,9 +202,10 @@ def _plan(
         outputs.require_space(largest, shapes[largest])
     if outputs.holds_other_results(work):
         print(
-            'WARNING: The output folder has results of another model or of '
-            'other images. Those with the same path are replaced, and the '
-            'rest stay. Give each run its own --out-dir to keep them apart.',
+            'WARNING: The output folder has results of another model, other '
+            'flags or other images. Those with the same path are replaced, '
+            'and the rest stay. Give each run its own --out-dir to keep them '
+            'apart.',
             file=sys.stderr,
         )
     outputs.start()

@@ -270,7 +270,7 @@ def test_a_config_that_shrinks_warns_and_scale_cures_it(train, capsys):
     assert 'big.tif by up to 10 times' in message and '--scale 1 ' in message
     assert np.array_equal(read_tiff('predictions/labels/big.tif'), shrunk)
     tiled, message = run('big.tif', scale=1)
-    assert 'WARNING' not in message
+    assert message.count('WARNING') == 1 and 'are replaced' in message
     assert not Path('predictions/labels/big.png').exists()
     assert (tiled == truth).mean() > max(0.8, (shrunk == truth).mean() + 0.2)
 
