@@ -105,7 +105,8 @@ SMALL = dict(
         _at_cifar10_rate,
         f'The ViTs have seven blocks of width {_WIDTH}, and Swin ends at that '
         'width. Each model searches its rate on CIFAR-10, and keeps it for '
-        'CIFAR-100.',
+        f'CIFAR-100. Swin starts at width {_WIDTH // 4}, and learns poorly in '
+        'so few epochs, so a lead over it says little about the full models.',
     ),
     ablation=_small(
         EXPERIMENTS['ablation'],
