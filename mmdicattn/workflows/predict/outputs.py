@@ -57,7 +57,7 @@ class Outputs:
         self._is_tiled = is_tiled
         count, meta = model.num_classes, model.metainfo
         classes = meta.get('classes') or [*map(str, range(count))]
-        self._listing = '\n'.join([*classes, '']).encode()
+        self._class_list = '\n'.join([*classes, '']).encode()
         palette = meta.get('palette') or distinct_colours(count)
         self._painter = Painter(classes, palette)
 
@@ -70,9 +70,13 @@ class Outputs:
             self._styles['masks'] = Style(encoding.table(), colours)
 
     def holds_other_results(self, names: Iterable[Path]) -> bool:
-        """Whether it has other classes, or results for these images to do."""
+        """Whether the folder has another model's classes, or stale results.
+
+        ``names`` are the images that are not done. Ask before ``start``,
+        which rewrites the list of classes.
+        """
         listing = self._folder / 'classes.txt'
-        if listing.is_file() and listing.read_bytes() != self._listing:
+        if listing.is_file() and listing.read_bytes() != self._class_list:
             return True
         return any(self._path('overlays', name).exists() for name in names)
 
@@ -80,7 +84,7 @@ class Outputs:
         # Later runs know a folder of predictions by its overlays.
         (self._folder / 'overlays').mkdir(parents=True, exist_ok=True)
         with atomic_file(self._folder / 'classes.txt') as path:
-            path.write_bytes(self._listing)
+            path.write_bytes(self._class_list)
 
     def label_path(self, name: Path) -> Path:
         return self._path('labels', name, self._suffixes(name)[0])
