@@ -65,7 +65,7 @@ _MODELS: dict[str, Mapping[str, Any]] = {
     'robustness/rvt_dicattn': _RVT,
     'robustness/rvt_sa': {**_RVT, **_UNFUSED},
     'robustness/rvt_vars': _RVT,
-    'pyramid_dicattn': {'train_cfg.max_epochs': 36},
+    'pyramid_dicattn': {'train_cfg.max_epochs': 24},
 }
 
 
@@ -116,7 +116,7 @@ SMALL = dict(
     ),
     compact=Experiment(
         'Beyond the paper',
-        'Our pyramid as a classifier, for about three hours of one core.',
+        'Our pyramid as a classifier, for about two hours of one core.',
         {TOP1: 'Top-1'},
         {
             'Pyramid, CIFAR-10': _narrow(
