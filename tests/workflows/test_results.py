@@ -5,8 +5,10 @@ from dataclasses import replace
 from runpy import run_path
 
 import modelindex
+import numpy as np
 import pytest
 from helpers import ROOT, TOOLS
+from scipy.stats import ttest_ind
 
 from mmdicattn.workflows.reproduce.experiments import EXPERIMENTS
 from mmdicattn.workflows.reproduce.records import (
@@ -73,6 +75,23 @@ def test_verdicts(runs, scores, changes, lead, verdict):
     records = runs('sa', [30, 31, 32]) + runs('dicattn', scores, **changes)
     found = outcomes(CAMVID, records)
     assert judge(CAMVID.claims[0], found) == (lead, verdict)
+
+
+@pytest.mark.parametrize('lead', [-2.0, -1.8, 0.0, 1.8, 2.0])
+def test_a_single_seed_is_judged_by_the_noise_of_a_like_row(runs, lead):
+    seeds = [30.0, 30.9, 31.05]
+    found = outcomes(
+        CAMVID, runs('sa', seeds) + runs('dicattn', [np.mean(seeds) + lead])
+    )
+    claim = replace(CAMVID.claims[0], noise_of='Self-attention')
+    expected = "**not found**: within the seeds' noise"
+    if ttest_ind(found['Dic-Attn'].scores('mIoU'), seeds).pvalue / 2 < 0.05:
+        expected = 'same direction' if lead > 0 else '**contradicted**'
+    assert expected.startswith('**not found') == (abs(lead) < 1.9)
+    assert judge(claim, found)[1] == expected
+    # A row with one seed shows no noise.
+    claim = replace(claim, noise_of='Dic-Attn')
+    assert judge(claim, found)[1] == 'too few seeds'
 
 
 def test_a_better_test_score_does_not_choose_the_rate(runs):

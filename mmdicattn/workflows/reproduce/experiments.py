@@ -54,6 +54,8 @@ class Claim:
     baseline: str | float
     metric: str
     lead: float | None = None  # The difference in the paper, if it gives one.
+    # A like row, whose seeds show the noise if the two sides have too few.
+    noise_of: str | None = None
 
 
 @dataclass(frozen=True)
@@ -177,15 +179,19 @@ def depth_and_atoms(width: int) -> Experiment:
         {TOP1: 'Top-1'},
         rows,
         claims=[
-            Claim(depths[7], depths[3], TOP1),
-            Claim(depths[7], depths[11], TOP1),
-            Claim(atoms[counts[-1]], atoms[counts[0]], TOP1),
+            Claim(label, baseline, TOP1, noise_of=depths[7])
+            for label, baseline in [
+                (depths[7], depths[3]),
+                (depths[7], depths[11]),
+                (atoms[counts[-1]], atoms[counts[0]]),
+            ]
         ],
         sweeps={'Blocks': depths, 'Atoms, K': atoms},
     )
 
 
-def _ablation() -> Experiment:
+def ablation(l1s: Sequence[float]) -> Experiment:
+    """Return the ablation, with a row for each of these other penalties."""
     local = {f'{ATTN}.local': True}
     penalty = dict(custom_hooks=[dict(type='mmdicattn.IncoherenceHook')])
     fit = dict(custom_hooks=[dict(type='mmdicattn.DictionaryFitHook')])
@@ -204,7 +210,7 @@ def _ablation() -> Experiment:
             'Ridge coder': _variant('ridge', {f'{ATTN}.coder': 'ridge'}),
             **{
                 f'l1 = {l1}': _variant(f'l1-{l1}', {f'{ATTN}.l1': l1})
-                for l1 in (0.3, 1.2)
+                for l1 in l1s
             },
             'Incoherence penalty': _variant('incoherence', penalty),
             'Fitted dictionaries, 8 steps': _variant(
@@ -382,7 +388,7 @@ EXPERIMENTS = dict(
     ),
     table2=_table2(),
     fig2=depth_and_atoms(512),
-    ablation=_ablation(),
+    ablation=ablation(l1s=(0.3, 1.2)),
     table3=_table3(),
     table4=_table4(),
     modelnet40=_small_pct(),

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from statistics import mean
+from statistics import mean, stdev
 from typing import Any
 
 from mmdicattn.io.atomic import atomic_outputs
@@ -15,6 +15,8 @@ from .experiments import Claim, Experiment, Row
 FORMAT = 1
 NOT_RUN = 'not run'
 _SEEDS_FOR_A_VERDICT = 3
+# Student's t with three seeds exceeds this one time in twenty.
+_STANDARD_ERRORS = 2.92
 
 
 @dataclass(frozen=True)
@@ -143,7 +145,16 @@ def judge(claim: Claim, found: dict[str, Outcome]) -> tuple[str, str]:
     if not seeds:
         return NOT_RUN, ''
 
-    ahead, behind = min(ours) > max(theirs), max(ours) < min(theirs)
+    lead = mean(ours) - mean(theirs)
+    is_clear = min(ours) > max(theirs) or max(ours) < min(theirs)
+    doubt = 'the seeds overlap'
+    like = found.get(claim.noise_of or '')
+    noise = like.scores(claim.metric) if like else []
+    if seeds < _SEEDS_FOR_A_VERDICT <= len(noise):
+        error = stdev(noise) * math.sqrt(1 / len(ours) + 1 / len(theirs))
+        seeds, is_clear = len(noise), abs(lead) > _STANDARD_ERRORS * error
+        doubt = "within the seeds' noise"
+
     if own.finals[0].schedule == 'smoke':
         verdict = 'no evidence'
     elif own.search.keys() != baseline.search.keys():
@@ -152,12 +163,12 @@ def judge(claim: Claim, found: dict[str, Outcome]) -> tuple[str, str]:
         verdict = 'unequal precision'
     elif seeds < _SEEDS_FOR_A_VERDICT:
         verdict = 'too few seeds'
-    elif not (ahead or behind):
-        verdict = '**not found**: the seeds overlap'
-    elif ahead == (claim.lead is None or claim.lead > 0):
+    elif not is_clear:
+        verdict = f'**not found**: {doubt}'
+    elif (lead > 0) == (claim.lead is None or claim.lead > 0):
         verdict = 'same direction'
     else:
         verdict = '**contradicted**'
     if own.finals[0].schedule == 'small':
         verdict += ', at small scale'
-    return f'{mean(ours) - mean(theirs):+.2f}', verdict
+    return f'{lead:+.2f}', verdict

@@ -15,6 +15,7 @@ from .experiments import (
     TOP1,
     Experiment,
     Row,
+    ablation,
     depth_and_atoms,
 )
 
@@ -109,7 +110,7 @@ SMALL = dict(
         'so few epochs, so a lead over it says little about the full models.',
     ),
     ablation=_small(
-        EXPERIMENTS['ablation'],
+        ablation(l1s=()),
         _at_cifar10_rate,
         "Not in the paper: Table 2's ViTs on CIFAR-10, changed in one way at "
         'a time, at the rate of the unchanged model.',
