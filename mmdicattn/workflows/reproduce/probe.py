@@ -23,6 +23,7 @@ from .runs import Recipe, Run, is_attacked
 from .subset import subset_indices
 
 _CPU_BATCH = 8  # On a CPU this many are timed, and the time is scaled.
+_CPU_SECONDS = 1.0  # More are timed if that takes no longer than this.
 _START_SECONDS = 8
 _GRADIENT_PASSES = 33  # FGSM and ten PGD steps cost this many forward passes.
 
@@ -94,18 +95,26 @@ def probe(recipe: Recipe) -> Probe:
 
 def _step_seconds(recipe: Recipe, model: Any, dataset: Any) -> float:
     cfg = recipe.cfg
-    on_cpu, loader = get_device() == 'cpu', cfg.train_dataloader
+    loader = cfg.train_dataloader
     size = max(loader.batch_size // recipe.settings.nproc, 1)
-    count = min(size, _CPU_BATCH) if on_cpu else size
-    loading = _time(partial(_batch, cfg, dataset, count))
-    batch = _batch(cfg, dataset, count)
     optimiser = build_optim_wrapper(model, cfg.optim_wrapper)
     merge_groups(optimiser)
-    with autocast(enabled=recipe.settings.amp):
-        step = _time(partial(model.train_step, batch, optimiser))
-    if on_cpu:
-        return (step + loading) * size / count
-    return max(step, loading / max(loader.num_workers, 1))
+
+    def load_and_step(count: int) -> tuple[float, float]:
+        load = partial(_batch, cfg, dataset, count)
+        step = partial(model.train_step, load(), optimiser)
+        with autocast(enabled=recipe.settings.amp):
+            return _time(load), _time(step)
+
+    if get_device() != 'cpu':
+        loading, step = load_and_step(size)
+        return max(step, loading / max(loader.num_workers, 1))
+    count = min(size, _CPU_BATCH)
+    seconds = sum(load_and_step(count))
+    # A small step is mostly fixed costs, which scaling would multiply.
+    if (more := min(size, int(count * _CPU_SECONDS / seconds))) > count:
+        count, seconds = more, sum(load_and_step(more))
+    return seconds * size / count
 
 
 def _batch(cfg: Config, dataset: Any, count: int) -> Any:
