@@ -9,6 +9,7 @@ from mmengine.runner import CheckpointLoader
 from torch import nn
 
 from mmdicattn.compat.latest import is_intact
+from mmdicattn.io.problems import abbreviate
 
 from .formats import USE_SAVED_CONFIG, check_format, load_strictly
 
@@ -18,7 +19,7 @@ def read_checkpoint(path: str) -> dict[str, Any]:
     try:
         checkpoint = CheckpointLoader.load_checkpoint(path, map_location='cpu')
     except FileNotFoundError:
-        raise FileNotFoundError(f'There is no checkpoint {path}.') from None
+        raise missing_checkpoint(path) from None
     except (pickle.UnpicklingError, EOFError, OSError, RuntimeError) as error:
         lines = str(error).splitlines() or ['it is empty']
         # torch buries the cause under advice to turn safe loading off.
@@ -31,6 +32,14 @@ def read_checkpoint(path: str) -> dict[str, Any]:
         raise ValueError(f'{path} holds no state dict. {USE_SAVED_CONFIG}')
     check_format(checkpoint, path)
     return checkpoint
+
+
+def missing_checkpoint(path: str) -> FileNotFoundError:
+    """Return an error that lists the checkpoints in the same folder."""
+    folder = Path(path).expanduser().parent
+    others = sorted(file.name for file in folder.glob('*.pth'))
+    hint = f' Its folder has {abbreviate(others)}.' if others else ''
+    return FileNotFoundError(f'There is no checkpoint {path}.{hint}')
 
 
 def _verify_checksums(path: str) -> None:

@@ -21,11 +21,15 @@ so that {root} holds
   train/*.png   trainannot/*.png
   val/*.png     valannot/*.png
   test/*.png    testannot/*.png""",
+    'CocoDataset': """\
+COCO 2017 is at https://cocodataset.org. Unpack it so that {root} holds
+  train2017/   annotations/instances_train2017.json
+  val2017/     annotations/instances_val2017.json""",
 }
 
 
 def require_data_folders(cfg: Any, *splits: str) -> None:
-    """Raise if a split's image or mask folder is missing or empty."""
+    """Raise if a split's folder of images or labels is missing or empty."""
     for key in (f'{split}_dataloader' for split in splits):
         for dataset in datasets_in(cfg.get(key) or {}):
             root = dataset.get('data_root') or '.'
@@ -65,6 +69,8 @@ def _folders(
     remote = dataset.get('backend_args') or '://' in f'{root}{prefixes}'
     if remote or not isinstance(prefixes, Mapping):
         return
+    if kind == 'CocoDataset' and (labels := dataset.get('ann_file')):
+        yield Path(root, labels).parent, Path(labels).name
     defaults = _SUFFIXES.get(kind, ('', ''))
     for part, default in zip(('img', 'seg_map'), defaults, strict=True):
         if folder := prefixes.get(f'{part}_path'):

@@ -14,6 +14,7 @@ from mmengine.runner import Runner
 from mmengine.utils import import_modules_from_strings
 from torch import distributed
 
+from mmdicattn.checkpoint.reading import missing_checkpoint
 from mmdicattn.compat.runner_settings import log_heading, use_pinned_batches
 
 from .config import ConfigLike, config_name, config_stem, load_config
@@ -97,7 +98,7 @@ def _uses_amp(cfg: Config, split: str) -> bool:
 def require_checkpoint(checkpoint: str | Path) -> str:
     name = str(checkpoint)
     if '://' not in name and not Path(name).expanduser().is_file():
-        raise FileNotFoundError(f'There is no checkpoint {name}.')
+        raise missing_checkpoint(name)
     return name
 
 

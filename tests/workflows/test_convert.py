@@ -183,6 +183,7 @@ def test_from_the_source_to_an_exported_segmenter(source, tmp_path, capsys):
         and 'Left out: embeddings.mask_token' in printed
     )
     assert 'the attention of blocks 0, 2' in printed
+    assert 'new-config --from' in printed
 
     cli('train', out / 'config.py', *SHORT, 'optim_wrapper.optimizer.lr=1e-4')
     # Unrelated features would give about 4.

@@ -264,10 +264,17 @@ def test_slim_weights_are_plain_and_score_as_the_average_did(monkeypatch):
     assert Path('predictions/classes.txt').read_text().startswith('wall\n')
 
 
+def test_a_replaced_file_is_called_so(capsys):
+    save_model('segmenter_dicattn_camvid.py', LINEAR)
+    for verb in 'Wrote', 'Replaced':
+        cli('export', 'cfg.py', 'random.pth', '--out', 'slim.pth')
+        assert f'{verb} slim.pth' in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     ('arguments', 'message'),
     [
-        (['absent.pth'], 'There is no checkpoint absent.pth'),
+        (['absent.pth'], 'no checkpoint absent.pth. Its folder has cut.pth, '),
         (['cut.pth'], 'cut.pth is damaged'),
         (['nan.pth'], 'NaN or infinity in backbone.pos_embed'),
         (['random.pth', '--out', './random.pth'], 'is the checkpoint'),

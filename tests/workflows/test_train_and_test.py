@@ -269,6 +269,11 @@ def test_a_truncated_checkpoint_is_named(score, project, tmp_path, size):
             '(?s)no/images/validation is missing.*ADEChallengeData2016.zip'
             '.*annotations/training',
         ),
+        (
+            'train seg.py --cfg-options val_dataloader.dataset.ann_file=no/a '
+            'val_dataloader.dataset.type=mmdet.CocoDataset',
+            '(?s)/no is missing.*cocodataset.org',
+        ),
     ],
 )
 def test_a_mistake_gets_one_message(project, tmp_path, command, message):

@@ -200,25 +200,24 @@ def _plan(
     if shapes:
         largest = max(shapes, key=lambda name: math.prod(shapes[name]))
         outputs.require_space(largest, shapes[largest])
-    if outputs.holds_other_results(work):
-        print(
-            'WARNING: The output folder has results of another model, other '
-            'flags or other images. Those with the same path are replaced, '
-            'and the rest stay. Give each run its own --out-dir to keep them '
-            'apart.',
-            file=sys.stderr,
-        )
+    is_mixed = outputs.holds_other_results(work)
     outputs.start()
     if finished:
         print(f'Keeping {finished} that are done already.', file=sys.stderr)
-    for warning in _warnings(model, files.root, shapes):
+    for warning in _warnings(model, files.root, shapes, is_mixed):
         print(f'WARNING: {warning}', file=sys.stderr)
     return work
 
 
 def _warnings(
-    model: Model, root: Path, shapes: dict[Path, Shape]
+    model: Model, root: Path, shapes: dict[Path, Shape], is_mixed: bool
 ) -> Iterator[str]:
+    if is_mixed:
+        yield (
+            'The output folder has results of another model, other flags or '
+            'other images. Those with the same path are replaced, and the '
+            'rest stay. Give each run its own --out-dir to keep them apart.'
+        )
     # Without a record, assume that training halved the images at most.
     trained = model.metainfo.get('image_size')
     usual = resize_factor(model.steps, trained) if trained else 0.5
