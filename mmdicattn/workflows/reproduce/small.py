@@ -42,14 +42,16 @@ _VIT = {
     'model.backbone.pos_init': 'sincos',
     'model.head.in_channels': _WIDTH,
 }
-# RVT's last stage has 3x3 tokens at this size.
-_ENLARGE = dict(type='Resize', scale=(96, 96), interpolation='bicubic')
+# RVT's last stage has 2x2 tokens at this size.
+_ENLARGE = dict(type='Resize', scale=(64, 64), interpolation='bicubic')
 _RVT = {
     'model.backbone.embed_dims': (_WIDTH, 2 * _WIDTH),
+    'model.backbone.head_dims': _WIDTH // 4,
     'model.head.in_channels': 2 * _WIDTH,
     'model.train_cfg': None,
     'train_dataloader.dataset.pipeline': [*_CROP_AND_FLIP, _ENLARGE, _PACK],
     'test_dataloader.dataset.pipeline': [_ENLARGE, _PACK],
+    'train_cfg.max_epochs': 4,
     'test_cfg.queries': 100,
 }
 # It is the same function, and on a CPU its bfloat16 gradients are faster.
@@ -127,8 +129,8 @@ SMALL = dict(
     ),
     table3=_small(
         EXPERIMENTS['table3'],
-        _narrow,
-        f'RVT-Ti at widths {_WIDTH} and {2 * _WIDTH}, on CIFAR-100 at 96 '
+        lambda row: replace(_narrow(row), search_length=1),
+        f'RVT-Ti at widths {_WIDTH} and {2 * _WIDTH}, on CIFAR-100 at 64 '
         'pixels, without adversarial training. The gradient-free Square '
         "attack is our addition, with PGD's budget and 100 queries.",
     ),
