@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
+import torch
 from mmengine.model import BaseModule
 from torch import Tensor, nn
 
@@ -110,7 +111,9 @@ class RVT(BaseModule):
                 f"RVT's stem makes no token of {height}x{width} pixels. "
                 'Resize the images, as its configs do to 224x224.'
             )
-        x, solves = images, solve_blocks(list(self.layers))
+        # The stem is faster in this memory format.
+        x = images.contiguous(memory_format=torch.channels_last)
+        solves = solve_blocks(list(self.layers))
         for entry, span in zip(self.entries, self._stages, strict=True):
             x = entry(x)
             grid, tokens = (x.shape[2], x.shape[3]), as_tokens(x)
