@@ -65,6 +65,12 @@ def convert_command(parser: ArgumentParser) -> None:
         '--steps', type=int, default=STEPS, help='for each block (%(default)s)'
     )
     add(
+        '--match-steps',
+        type=int,
+        default=0,
+        help='for all blocks together, to match the final features (0)',
+    )
+    add(
         '--crops',
         type=count,
         help='to fit on (100,000 tokens, and 128 or more)',

@@ -1,5 +1,6 @@
 import hashlib
 import random
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -110,6 +111,21 @@ def test_the_fit_carries_over_to_new_images(convert, reference):
     errors = [feature_error(x, reference) for x in (fitted, start, unfitted)]
     assert errors[0] < errors[1] < errors[2] / 3
     assert error_table(fitted)[-1][2] < error_table(start)[-1][2]
+
+
+def test_matching_end_to_end_brings_the_features_closer(convert, reference):
+    plain = convert(out='plain', keep=[0], crops=96)
+    matched = convert(keep=[0], crops=96, match_steps=150)
+    assert feature_error(matched, reference) < feature_error(plain, reference)
+    report = (matched.parent / 'report.txt').read_text()
+    before, after = re.search(r'from (\S+)% to (\S+)%', report).groups()
+    assert float(after) < float(before)
+    leading = (
+        initialised_model(x).backbone.layers[0] for x in (plain, matched)
+    )
+    torch.testing.assert_close(
+        *(x.state_dict() for x in leading), rtol=0, atol=0
+    )
 
 
 @pytest.mark.parametrize(
@@ -284,6 +300,7 @@ def test_unreadable_images_are_named_and_skipped(convert, tmp_path):
         ('--images {images} --keep 3', 'blocks from 0 to 2'),
         ('--images {images} --keep 0 --keep-worst 2', 'leave a block'),
         ('--images {images} --steps -1', 'from 0 up'),
+        ('--images {images} --match-steps -1', 'match_steps must'),
         ('--images {images} --layer-args coder=lasso', 'coder must be'),
         ('--images {images} --layer-args atoms=3', 'Unknown option'),
         ('--keep all --out-dir {tmp}/broken', 'would be overwritten'),

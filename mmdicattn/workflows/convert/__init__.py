@@ -41,6 +41,7 @@ def convert(
     keep_worst: int = 0,
     layer_args: Mapping[str, Any] | None = None,
     steps: int = STEPS,
+    match_steps: int = 0,
     crops: int | None = None,
     source_config: ConfigLike | None = None,
     device: str | None = None,
@@ -59,6 +60,8 @@ def convert(
         keep_worst: Keep this many more: those with the largest error alone.
         layer_args: Arguments of ``DicAttn``, over those in the config.
         steps: Gradient steps for each block. Defaults to 200.
+        match_steps: Gradient steps for all blocks together, which then match
+            the source's final features. Defaults to none.
         crops: Crops to fit on. Defaults to those that make 100,000 tokens,
             and 128 at least.
         source_config: The config of a checkpoint that does not record one.
@@ -69,8 +72,11 @@ def convert(
     """
     cfg, folder = load_config(config), Path(out_dir).expanduser()
     recipe.check_task(cfg)
-    if type(steps) is not int or steps < 0:
-        raise ValueError(f'steps must be a number from 0 up, got {steps!r}.')
+    for name, value in dict(steps=steps, match_steps=match_steps).items():
+        if type(value) is not int or value < 0:
+            raise ValueError(
+                f'{name} must be a number from 0 up, got {value!r}.'
+            )
     if crops is not None:
         check_counts(crops=crops)
     outputs.check_no_outputs(folder)
@@ -97,7 +103,14 @@ def convert(
             inputs = draw_crops(paths, cfg, model, crops)
             vit, teacher = with_layer_scale(vit), cfg.model.backbone
             backbone, kept, table = convert_blocks(
-                vit, layer, kept, keep_worst, inputs, steps, device
+                vit,
+                layer,
+                kept,
+                keep_worst,
+                inputs,
+                steps,
+                match_steps,
+                device,
             )
             outputs.save_weights(scratch / outputs.TEACHER, state, {})
             state = backbone.state_dict()

@@ -1,9 +1,10 @@
-"""Choosing the blocks to convert, and fitting them in order to the source."""
+"""Choosing the blocks to convert, and fitting them to the source."""
 
 import copy
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -18,17 +19,19 @@ from .crops import Crops
 from .fit_block import (
     Grid,
     after_attention,
+    after_blocks,
     after_mlp,
     centred,
     correct_mlp,
     init_layer,
-    train_block,
+    train_blocks,
 )
 from .outputs import error_table
 from .sources.source import Source
 
 Keep = Sequence[int] | Literal['all']
 _INIT_TOKENS = 2**15  # This is plenty for a regression on C features.
+_MATCH_RATE = 0.05  # Relative to the rates with which one block is fitted.
 
 
 def kept_blocks(keep: Keep, keep_worst: int, depth: int) -> set[int]:
@@ -71,6 +74,7 @@ def convert_blocks(
     keep_worst: int,
     crops: Crops,
     steps: int,
+    match_steps: int,
     device: str,
 ) -> tuple[DicAttnViT, set[int], list[str]]:
     """Return the fitted backbone, its kept blocks and the errors' table."""
@@ -87,16 +91,27 @@ def convert_blocks(
         keep = keep | set(ranked[:keep_worst])
 
         task = bar.add_task('Fitting', total=depth * (steps + 1))
-        fitted = _fit_blocks(
-            backbone, layer, keep, crops, steps, lambda: bar.advance(task)
-        )
+        advance = partial(bar.advance, task)
+        fitted = _fit_blocks(backbone, layer, keep, crops, steps, advance)
         so_far = []
-        for index, error in enumerate(fitted):
+        for index in range(depth):
+            error, target = next(fitted)
             so_far.append(error)
             bar.update(task, completed=(index + 1) * (steps + 1))
             bar.console.print(f'Block {index}: {error:.1%} error so far')
-    table = error_table(keep, alone, so_far)
-    return backbone, keep, [crops.description, *table]
+        lines = [crops.description, *error_table(keep, alone, so_far)]
+
+        if match_steps:
+            task = bar.add_task('Matching', total=match_steps)
+            advance = partial(bar.advance, task)
+            before, after = _match_features(
+                backbone, keep, crops, target, match_steps, advance
+            )
+            lines.append(
+                f'Matching end to end took the error of the final features '
+                f'from {before:.1%} to {after:.1%}.'
+            )
+    return backbone, keep, lines
 
 
 @torch.no_grad()
@@ -131,8 +146,8 @@ def _fit_blocks(
     crops: Crops,
     steps: int,
     on_step: Callable[[], None],
-) -> Iterator[float]:
-    """Convert the blocks in place, and yield the error so far after each.
+) -> Iterator[tuple[float, Tensor]]:
+    """Convert the blocks in place, and yield each one's error and target.
 
     A block's input comes from the converted blocks and its target from the
     source, so it also corrects earlier errors. Kept blocks are trained too.
@@ -147,16 +162,44 @@ def _fit_blocks(
         target = after_mlp(block, middle)
         if is_exact:
             x = target
-            yield 0.0
+            yield 0.0, target
             continue
         if index not in keep:
             backbone.layers[index] = block = _with_layer(block, layer)
             init_layer(block, x[subset], middle[subset] - x[subset], grid)
-        train_block(block, x[fit], target[fit], grid, steps, on_step)
+        train_blocks([block], x[fit], target[fit], grid, steps, on_step)
         middle = after_attention(block, x, grid)
         correct_mlp(block, middle[fit], target[fit])
         x = after_mlp(block, middle)
-        yield _error(x[held_out], target[held_out], grid, index)
+        yield _error(x[held_out], target[held_out], grid, index), target
+
+
+@torch.no_grad()
+def _match_features(
+    backbone: DicAttnViT,
+    keep: Collection[int],
+    crops: Crops,
+    target: Tensor,
+    steps: int,
+    on_step: Callable[[], None],
+) -> tuple[float, float]:
+    """Train the blocks together to give the source's last tokens, ``target``.
+
+    Returns:
+        The error after the final norm, before and after the training.
+    """
+    blocks, norm, count = list(backbone.layers), backbone.ln1, len(crops.fit)
+    first = min(set(range(len(blocks))) - set(keep))
+    x, grid = _embed(backbone, torch.cat([crops.fit, crops.held_out]))
+    x, trained = after_blocks(blocks[:first], x, grid), blocks[first:]
+
+    def error() -> float:
+        output = norm(after_blocks(trained, x[count:], grid))
+        return _error(output, norm(target[count:]), grid, len(blocks) - 1)
+
+    before, pairs = error(), (x[:count], target[:count])
+    train_blocks(trained, *pairs, grid, steps, on_step, norm, _MATCH_RATE)
+    return before, error()
 
 
 def _with_layer(block: Any, layer: nn.Module) -> Any:

@@ -1,6 +1,6 @@
-"""Fitting one block: ``init_layer``, ``train_block``, then ``correct_mlp``."""
+"""Fitting a block: ``init_layer``, ``train_blocks``, then ``correct_mlp``."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -41,6 +41,12 @@ def after_attention(block: Any, x: Tensor, grid: Grid) -> Tensor:
 
 def after_mlp(block: Any, x: Tensor) -> Tensor:
     return _map(lambda x: x + block.gamma2(block.ffn(block.ln2(x))), x)
+
+
+def after_blocks(blocks: Sequence[Any], x: Tensor, grid: Grid) -> Tensor:
+    for block in blocks:
+        x = after_mlp(block, after_attention(block, x, grid))
+    return x
 
 
 def centred(x: Tensor) -> Tensor:
@@ -99,17 +105,24 @@ def _standardise(norm: nn.LayerNorm, x: Tensor) -> None:
     norm.bias.copy_(-mean * norm.weight)
 
 
-def train_block(
-    block: Any,
+def train_blocks(
+    blocks: Sequence[Any],
     x: Tensor,
     target: Tensor,
     grid: Grid,
     steps: int,
     on_step: Callable[[], None],
+    norm: Callable[[Tensor], Tensor] = centred,
+    rate: float = 1.0,
 ) -> None:
-    """Train the block with Adam to map ``x`` to ``target``."""
+    """Train consecutive blocks with Adam to map ``x`` to ``target``.
+
+    Output and target are compared after ``norm``, and ``rate`` multiplies
+    every learning rate.
+    """
     groups = [
-        dict(params=[weight], lr=_learning_rate(name, weight))
+        dict(params=[weight], lr=rate * _learning_rate(name, weight))
+        for block in blocks
         for name, weight in block.named_parameters()
         if not name.startswith('gamma')
     ]
@@ -118,15 +131,17 @@ def train_block(
         optimizer,
         lambda step: min((step + 1) / 10, 1) * (1 - step / max(steps, 1)),
     )
-    size = target[:8].std().clamp(min=1e-8)
+    size = norm(target[:8]).std().clamp(min=1e-8)
     batch_size = max(_STEP_TOKENS // x.shape[1], 1)
     for _ in range(steps):
         indices = torch.randint(len(x), (batch_size,))
+        output, wanted = x[indices], norm(target[indices])
         with torch.enable_grad():
-            error = block(x[indices], grid) - target[indices]
-            centred(error / size).square().mean().backward()
+            for block in blocks:
+                output = block(output, grid)
+            ((norm(output) - wanted) / size).square().mean().backward()
         optimizer.step()
-        block.zero_grad()
+        optimizer.zero_grad()
         schedule.step()
         on_step()
 
