@@ -68,7 +68,7 @@ def convert_command(parser: ArgumentParser) -> None:
         '--match-steps',
         type=int,
         default=0,
-        help='for all blocks together, to match the final features (0)',
+        help='for all blocks together, on the final features (%(default)s)',
     )
     add(
         '--crops',

@@ -22,7 +22,14 @@ from mmengine import DATASETS, MODELS, Config, init_default_scope
 from mmengine.dataset import pseudo_collate
 from mmengine.optim import build_optim_wrapper
 from PIL import Image
-from sources import MEAN, classifier, save_dinov2, save_openmmlab, save_timm
+from sources import (
+    MEAN,
+    classifier,
+    save_dinov2,
+    save_openmmlab,
+    save_timm,
+    segmenter,
+)
 
 import mmdicattn
 from mmdicattn import DicAttn, SelfAttention
@@ -74,6 +81,11 @@ def error_table(config):
     ]
 
 
+def matching_errors(config):
+    report = (config.parent / 'report.txt').read_text()
+    return map(float, re.search(r'from (\S+)% to (\S+)%', report).groups())
+
+
 @torch.no_grad()
 def feature_error(config, reference):
     """Compare with transformers' features, on images not used in the fit."""
@@ -113,19 +125,26 @@ def test_the_fit_carries_over_to_new_images(convert, reference):
     assert error_table(fitted)[-1][2] < error_table(start)[-1][2]
 
 
-def test_matching_end_to_end_brings_the_features_closer(convert, reference):
-    plain = convert(out='plain', keep=[0], crops=96)
-    matched = convert(keep=[0], crops=96, match_steps=150)
+@pytest.mark.parametrize('keep', [[0], [0, -1]], ids=str)
+def test_matching_brings_the_final_features_closer(convert, reference, keep):
+    options = dict(keep=keep, crops=96, steps=30)
+    plain = convert(out='plain', **options)
+    matched = convert(match_steps=150, **options)
     assert feature_error(matched, reference) < feature_error(plain, reference)
-    report = (matched.parent / 'report.txt').read_text()
-    before, after = re.search(r'from (\S+)% to (\S+)%', report).groups()
-    assert float(after) < float(before)
-    leading = (
-        initialised_model(x).backbone.layers[0] for x in (plain, matched)
-    )
-    torch.testing.assert_close(
-        *(x.state_dict() for x in leading), rtol=0, atol=0
-    )
+    before, after = matching_errors(matched)
+    assert after < before
+    leading = [
+        initialised_model(config).backbone.layers[0].state_dict()
+        for config in (plain, matched)
+    ]
+    torch.testing.assert_close(*leading, rtol=0, atol=0)
+
+
+def test_a_source_without_a_final_norm_can_be_matched(convert, tmp_path):
+    save_openmmlab(tmp_path / 'vit.pth', segmenter(final_norm=False))
+    config = convert(tmp_path / 'vit.pth', crops=96, match_steps=150)
+    before, after = matching_errors(config)
+    assert after < before
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def convert(
         layer_args: Arguments of ``DicAttn``, over those in the config.
         steps: Gradient steps for each block. Defaults to 200.
         match_steps: Gradient steps for all blocks together, which then match
-            the source's final features. Defaults to none.
+            the source's final features. Defaults to 0.
         crops: Crops to fit on. Defaults to those that make 100,000 tokens,
             and 128 at least.
         source_config: The config of a checkpoint that does not record one.

@@ -92,13 +92,16 @@ def convert_blocks(
 
         task = bar.add_task('Fitting', total=depth * (steps + 1))
         advance = partial(bar.advance, task)
-        fitted = _fit_blocks(backbone, layer, keep, crops, steps, advance)
-        so_far = []
-        for index in range(depth):
-            error, target = next(fitted)
+        so_far: list[float] = []
+
+        def report(error: float) -> None:
+            bar.console.print(f'Block {len(so_far)}: {error:.1%} error so far')
             so_far.append(error)
-            bar.update(task, completed=(index + 1) * (steps + 1))
-            bar.console.print(f'Block {index}: {error:.1%} error so far')
+            bar.update(task, completed=len(so_far) * (steps + 1))
+
+        target = _fit_blocks(
+            backbone, layer, keep, crops, steps, advance, report
+        )
         lines = [crops.description, *error_table(keep, alone, so_far)]
 
         if match_steps:
@@ -146,11 +149,13 @@ def _fit_blocks(
     crops: Crops,
     steps: int,
     on_step: Callable[[], None],
-) -> Iterator[tuple[float, Tensor]]:
-    """Convert the blocks in place, and yield each one's error and target.
+    on_block: Callable[[float], None],
+) -> Tensor:
+    """Convert the blocks in place, and return the source's last tokens.
 
     A block's input comes from the converted blocks and its target from the
     source, so it also corrects earlier errors. Kept blocks are trained too.
+    After each block, ``on_block`` gets the error so far.
     """
     target, grid = _embed(backbone, torch.cat([crops.fit, crops.held_out]))
     x, count = target, len(crops.fit)
@@ -162,7 +167,7 @@ def _fit_blocks(
         target = after_mlp(block, middle)
         if is_exact:
             x = target
-            yield 0.0, target
+            on_block(0.0)
             continue
         if index not in keep:
             backbone.layers[index] = block = _with_layer(block, layer)
@@ -171,7 +176,8 @@ def _fit_blocks(
         middle = after_attention(block, x, grid)
         correct_mlp(block, middle[fit], target[fit])
         x = after_mlp(block, middle)
-        yield _error(x[held_out], target[held_out], grid, index), target
+        on_block(_error(x[held_out], target[held_out], grid, index))
+    return target
 
 
 @torch.no_grad()
@@ -186,7 +192,7 @@ def _match_features(
     """Train the blocks together to give the source's last tokens, ``target``.
 
     Returns:
-        The error after the final norm, before and after the training.
+        The error of the final features, before and after the training.
     """
     blocks, norm, count = list(backbone.layers), backbone.ln1, len(crops.fit)
     first = min(set(range(len(blocks))) - set(keep))
