@@ -38,8 +38,10 @@ class ChildFailed(ValueError):
 
 def call_in_child(log: Path, function: Callable[..., Any], *args: Any) -> Any:
     # Forking saves importing the libraries again, but CUDA cannot be forked.
+    # Nor can OpenMP's threads, for which the child would wait for ever.
+    can_fork = get_device() == 'cpu' and torch.get_num_threads() == 1
     context: Any = multiprocessing.get_context('spawn')
-    if sys.platform == 'linux' and get_device() == 'cpu':
+    if sys.platform == 'linux' and can_fork:
         context = multiprocessing.get_context('forkserver')
         context.set_forkserver_preload(
             ['mmdicattn.cls', 'mmdicattn.seg', __name__]
