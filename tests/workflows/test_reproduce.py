@@ -1,7 +1,10 @@
 """The experiments' recipes, and real runs of a tiny one."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from itertools import combinations, product
 
@@ -399,3 +402,21 @@ def test_refuses_before_any_run(done, arguments, message):
     with pytest.raises(SystemExit, match=message):
         cli('reproduce', *arguments)
     assert sorted(done.rglob('*.record.json')) == before
+
+
+def test_a_child_can_use_several_threads(tmp_path):
+    """The other tests have one thread, with which a forked child works."""
+    program = (
+        'import pathlib, sys\n'
+        'from mmdicattn.workflows.reproduce.execute import call_in_child\n'
+        "work = 'import torch; print(int(torch.ones(2**20).sum()))'\n"
+        'call_in_child(pathlib.Path(sys.argv[1]), exec, work)'
+    )
+    log = tmp_path / 'child.log'
+    subprocess.run(
+        [sys.executable, '-c', program, log],
+        env=os.environ | dict(OMP_NUM_THREADS='2', MKL_NUM_THREADS='2'),
+        timeout=300,
+        check=True,
+    )
+    assert str(2**20) in log.read_text()
