@@ -31,7 +31,7 @@ from .sources.source import Source
 
 Keep = Sequence[int] | Literal['all']
 _INIT_TOKENS = 2**15  # This is plenty for a regression on C features.
-_MATCH_RATE = 0.05  # Relative to the rates with which one block is fitted.
+_MATCH_LR_MULT = 0.05  # Relative to the learning rates of one block's fit.
 
 
 def kept_blocks(keep: Keep, keep_worst: int, depth: int) -> set[int]:
@@ -77,7 +77,7 @@ def convert_blocks(
     match_steps: int,
     device: str,
 ) -> tuple[DicAttnViT, set[int], list[str]]:
-    """Return the fitted backbone, its kept blocks and the errors' table."""
+    """Return the fitted backbone, its kept blocks and the report's lines."""
     backbone = MODELS.build(source.backbone)
     backbone.load_state_dict(source.state)
     backbone, layer = backbone.to(device).eval(), layer.to(device).eval()
@@ -204,7 +204,7 @@ def _match_features(
         return _error(output, norm(target[count:]), grid, len(blocks) - 1)
 
     before, pairs = error(), (x[:count], target[:count])
-    train_blocks(trained, *pairs, grid, steps, on_step, norm, _MATCH_RATE)
+    train_blocks(trained, *pairs, grid, steps, on_step, norm, _MATCH_LR_MULT)
     return before, error()
 
 

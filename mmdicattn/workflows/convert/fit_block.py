@@ -113,15 +113,15 @@ def train_blocks(
     steps: int,
     on_step: Callable[[], None],
     norm: Callable[[Tensor], Tensor] = centred,
-    rate: float = 1.0,
+    lr_mult: float = 1.0,
 ) -> None:
     """Train consecutive blocks with Adam to map ``x`` to ``target``.
 
-    Output and target are compared after ``norm``, and ``rate`` multiplies
+    Output and target are compared after ``norm``, and ``lr_mult`` multiplies
     every learning rate.
     """
     groups = [
-        dict(params=[weight], lr=rate * _learning_rate(name, weight))
+        dict(params=[weight], lr=lr_mult * _learning_rate(name, weight))
         for block in blocks
         for name, weight in block.named_parameters()
         if not name.startswith('gamma')
