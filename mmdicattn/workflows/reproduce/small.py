@@ -1,7 +1,8 @@
 """The CIFAR experiments at a size that a CPU can afford.
 
-The models keep the depth and the token grid of the full ones, at an eighth of
-the width, and a ViT's run takes about half an hour of one core.
+The ViTs keep the depth and the token grid of the full ones, at an eighth of
+the width, and a run takes about half an hour of one core. The RVTs have a
+third of the width, and see smaller images.
 """
 
 from collections.abc import Callable, Mapping
@@ -54,7 +55,7 @@ _RVT = {
     'train_cfg.max_epochs': 4,
     'test_cfg.queries': 100,
 }
-# It is the same function, and on a CPU its bfloat16 gradients are faster.
+# It is the same function, and with --amp on a CPU its gradients are faster.
 _UNFUSED = {f'{ATTN}.type': 'mmdicattn.UnfusedSelfAttention'}
 # These are keyed by the config's name, without its data set.
 _MODELS: dict[str, Mapping[str, Any]] = {
