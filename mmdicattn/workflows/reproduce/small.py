@@ -55,7 +55,7 @@ _RVT = {
     'train_cfg.max_epochs': 4,
     'test_cfg.queries': 100,
 }
-# It is the same function, and with --amp on a CPU its gradients are faster.
+# This equals fused self-attention, and trains faster on a CPU with --amp.
 _UNFUSED = {f'{ATTN}.type': 'mmdicattn.UnfusedSelfAttention'}
 # These are keyed by the config's name, without its data set.
 _MODELS: dict[str, Mapping[str, Any]] = {
