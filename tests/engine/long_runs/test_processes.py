@@ -56,7 +56,8 @@ for option in [
     trained.append(flat)
 for other in trained[1:]:
     assert (other - trained[0]).abs().mean() < 1e-4
-print('trained', len(kinds), 'kinds')
+# One string, because the two processes write unbuffered to the same pipe.
+print(f'trained {len(kinds)} kinds')
 """
 
 
