@@ -37,7 +37,8 @@ _HEAD = (
     'These come from [`mmdicattn reproduce`](reproduce.md). Every model '
     'starts from scratch. A score is that of the last epoch on the test set, '
     'as the mean and standard deviation over seeds. Figures under "Paper" are '
-    'quoted.\n\n'
+    'quoted. A section `NAME-small` comes from `mmdicattn reproduce NAME '
+    '--schedule small`.\n\n'
     "## The paper's claims\n\n"
     'Leads are in points, and [a verdict](reproduce.md#verdicts) compares the '
     'seeds of the two sides.'
@@ -46,6 +47,7 @@ _OTHER_CLAIMS = (
     '[Speed](speed.md#one-layer) tests Table 1, and '
     '[`inspect`](inspect.md#maps) draws the maps of Fig. 3.'
 )
+_NOT_RUN = '## Not run\n\nA command that names no schedule runs the full one.'
 _COLLECTION = {
     'Name': 'Dic-Attn',
     'Paper': {'Title': 'Learning Dictionary for Visual Attention'},
@@ -106,7 +108,7 @@ def page(records: Sequence[Record], plot_dir: Path | None = None) -> str:
             sections += report.method(experiment, found)
     summary = report.table(['Experiment', *report.CLAIMS_HEAD], claims)
     parts = [_HEAD, summary, _OTHER_CLAIMS, *sections]
-    parts += [*_reduced_tables(records), '## Not run', '\n'.join(missing)]
+    parts += [*_reduced_tables(records), _NOT_RUN, '\n'.join(missing)]
     return '\n\n'.join(parts) + '\n'
 
 

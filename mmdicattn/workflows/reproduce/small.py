@@ -120,7 +120,7 @@ SMALL = dict(
     ),
     compact=Experiment(
         'Beyond the paper',
-        'Our pyramid as a classifier, for about two hours of one core.',
+        'Our pyramid as a classifier, for about two hours of CPU time.',
         {TOP1: 'Top-1'},
         {
             'Pyramid, CIFAR-10': _narrow(
@@ -139,7 +139,8 @@ SMALL = dict(
         depth_and_atoms(_WIDTH),
         _at_cifar10_rate,
         "Table 2's ViT with Dic-Attn on CIFAR-10, at its rate. The numbers of "
-        "atoms are the paper's, scaled with the width.",
+        "atoms are the paper's, scaled with the width. The rows for 7 blocks "
+        f'and K = {_WIDTH} are both the unchanged model, from the same runs.',
     ),
 )
 
