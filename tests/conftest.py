@@ -11,6 +11,7 @@ if 'MMDICATTN_TEST_GPU' not in os.environ:
     os.environ.update(CUDA_VISIBLE_DEVICES='')
 
 from contextlib import suppress
+from datetime import datetime
 from functools import lru_cache
 from importlib import import_module
 
@@ -39,6 +40,7 @@ from helpers import (
     write_config,
 )
 from mmengine.config import config as mmengine_config
+from mmengine.runner import Runner
 
 
 def pytest_addoption(parser):
@@ -68,10 +70,26 @@ def cache_config_formatting():
     mmengine_config.FormatCode = yapf_api.FormatCode = format_code
 
 
+def stamp_runs_by_the_microsecond():
+    """Keep two runs that start within a second from sharing their logs.
+
+    mmengine names a run's log folder and its logger by the second. A user's
+    command takes longer than that to start, but a test's whole run may not.
+    """
+    original = Runner.setup_env
+
+    def setup_env(runner, env_cfg):
+        original(runner, env_cfg)
+        runner._timestamp = f'{datetime.now():%Y%m%d_%H%M%S_%f}'
+
+    Runner.setup_env = setup_env
+
+
 def pytest_configure(config):
     if config.getoption('gpu') and not torch.cuda.is_available():
         raise pytest.UsageError('--gpu needs a CUDA device.')
     cache_config_formatting()
+    stamp_runs_by_the_microsecond()
 
 
 def pytest_collection_modifyitems(config, items):

@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import rasterio
-from helpers import cli
+from helpers import cli, free_port
 from mmseg.apis import inference_model, init_model
 from own import photo, save
 from PIL import Image
@@ -157,7 +157,7 @@ def test_onnx_gives_the_checkpoints_outputs(
 def test_the_labels_do_not_depend_on_the_processes(
     truth, tmp_path, monkeypatch
 ):
-    monkeypatch.setenv('PORT', '29641')
+    monkeypatch.setenv('PORT', str(free_port()))
     folder = Path(shutil.copytree('rgb/images', tmp_path / 'in'))
     shutil.copy(SCENE, folder)
     (folder / 'empty.png').touch()
