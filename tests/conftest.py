@@ -40,7 +40,7 @@ from helpers import (
     write_config,
 )
 from mmengine.config import config as mmengine_config
-from mmengine.runner import Runner
+from mmengine.runner import Runner, set_random_seed
 
 
 def pytest_addoption(parser):
@@ -97,6 +97,11 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if 'device' in item.fixturenames]
 
 
+def pytest_runtest_setup():
+    """Seed the shared fixtures, which are built before ``fresh_start``."""
+    set_random_seed(0)
+
+
 def emulate_bfloat16(monkeypatch):
     """Give Triton's interpreter a GPU's bfloat16 products and rounding.
 
@@ -139,7 +144,7 @@ def device(request, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def fresh_start():
-    torch.manual_seed(0)
+    set_random_seed(0)
     forget_runners()
     # mmengine calls gc.collect() for every dataset that it builds. Freezing
     # the live objects keeps those calls from scanning all imported libraries.
