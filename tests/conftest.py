@@ -14,6 +14,7 @@ from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from importlib import import_module
+from inspect import signature
 
 import pytest
 import torch
@@ -39,6 +40,7 @@ from helpers import (
     write_cifar10,
     write_config,
 )
+from mmcv.cnn.bricks.transformer import MultiheadAttention
 from mmengine.config import config as mmengine_config
 from mmengine.runner import Runner, set_random_seed
 
@@ -146,6 +148,9 @@ def device(request, monkeypatch):
 def fresh_start():
     set_random_seed(0)
     forget_runners()
+    # mmcv stores a config's dropout, such as DETR's, in this default argument.
+    dropout = signature(MultiheadAttention).parameters['dropout_layer'].default
+    dropout.update(drop_prob=0.0)
     # mmengine calls gc.collect() for every dataset that it builds. Freezing
     # the live objects keeps those calls from scanning all imported libraries.
     gc.collect()
