@@ -1,5 +1,6 @@
 """Preparing a config for the stock Runner, and building the Runner."""
 
+import gc
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -10,6 +11,7 @@ import mmengine
 from mmengine.config import Config
 from mmengine.device import get_device
 from mmengine.dist import get_backend, get_world_size
+from mmengine.model import is_model_wrapper
 from mmengine.runner import Runner
 from mmengine.utils import import_modules_from_strings
 from torch import distributed
@@ -117,9 +119,27 @@ def running(cfg: Config, split: str, device: str | None) -> Iterator[Runner]:
             runner.logger.warning(warning)
         if cfg[f'{split}_dataloader'].get('pin_memory'):
             use_pinned_batches(runner.model)
-        yield runner
-    if distributed.is_initialized():
-        distributed.destroy_process_group()
+        try:
+            yield runner
+        except SystemExit:  # SafeStopHook raises it in every process.
+            _end_process_group(runner)
+            raise
+    # Not after an error: the other processes may be waiting for this one.
+    _end_process_group(runner)
+
+
+def _end_process_group(runner: Runner) -> None:
+    """Free the group, so that its threads end before Python does.
+
+    The model's wrapper would keep them alive, and a gloo thread that frees a
+    tensor while Python exits aborts the process.
+    """
+    if not distributed.is_initialized():
+        return
+    if is_model_wrapper(runner.model):
+        runner.model = runner.model.module
+    gc.collect()
+    distributed.destroy_process_group()
 
 
 def _summary(cfg: Config, split: str, device: str) -> str:

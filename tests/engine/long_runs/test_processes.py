@@ -59,13 +59,38 @@ for other in trained[1:]:
 # One string, because the two processes write unbuffered to the same pipe.
 print(f'trained {len(kinds)} kinds')
 """
+THREADS = """
+import sys
+from contextlib import suppress
+from pathlib import Path
+from mmdicattn.runtime.runner import runner_config, running
+
+def gloo_threads():
+    names = [x.read_text() for x in Path('/proc/self/task').glob('*/comm')]
+    return [name for name in names if 'gloo' in name]
+
+cfg = runner_config('seg.py', 'train', launcher='pytorch')
+cfg.work_dir, cfg.train_cfg.max_iters = sys.argv[1], 2
+with suppress(SystemExit), running(cfg, 'train', 'cpu') as runner:
+    runner.train()
+    assert gloo_threads()
+    if runner.rank == 1:  # One process exits as after a SIGTERM.
+        sys.exit(143)
+print(f'threads left: {gloo_threads()}')
+"""
+TORCHRUN = sys.executable, '-m', 'torch.distributed.run', '--standalone'
 
 
 def test_every_mixer_trains_with_and_without_checkpointing(project, tmp_path):
     (script := tmp_path / 'mixers.py').write_text(MIXERS)
-    launcher = sys.executable, '-m', 'torch.distributed.run', '--standalone'
-    output = run(*launcher, '--nproc-per-node=2', script, tmp_path)
+    output = run(*TORCHRUN, '--nproc-per-node=2', script, tmp_path)
     assert f'trained {len(peers.__all__) + 2} kinds' in output
+
+
+def test_no_gloo_thread_is_left_to_abort_the_exit(project, tmp_path):
+    (script := tmp_path / 'threads.py').write_text(THREADS)
+    output = run(*TORCHRUN, '--nproc-per-node=2', script, tmp_path)
+    assert output.count('threads left: []') == 2
 
 
 def test_a_dead_rank_ends_the_job_and_a_dead_launcher_saves(
