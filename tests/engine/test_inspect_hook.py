@@ -18,7 +18,7 @@ FRAGILE = {
 }
 NO_VALIDATION = dict(val_cfg=None, val_dataloader=None, val_evaluator=None)
 TWO_RANKS = """
-import sys, torch
+import os, sys, torch
 from mmengine import Config
 from mmengine.runner import Runner
 
@@ -30,6 +30,7 @@ for hooks in [], [{hook}]:
     cfg.update(launcher='pytorch', work_dir=sys.argv[1], custom_hooks=hooks)
     results.append(Runner.from_cfg(cfg).train().state_dict())
 torch.testing.assert_close(*results, rtol=0, atol=0)
+os._exit(0)  # The stock Runner leaves gloo threads, which can abort an exit.
 """
 
 

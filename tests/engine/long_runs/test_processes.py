@@ -26,7 +26,7 @@ class Fault(Hook):
             time.sleep(3)
 """
 MIXERS = """
-import copy, sys
+import copy, os, sys
 import mmdicattn, torch
 from mmengine import Config, dist
 from mmengine.runner import Runner
@@ -57,7 +57,8 @@ for option in [
 for other in trained[1:]:
     assert (other - trained[0]).abs().mean() < 1e-4
 # One string, because the two processes write unbuffered to the same pipe.
-print(f'trained {len(kinds)} kinds')
+print(f'trained {len(kinds)} kinds', flush=True)
+os._exit(0)  # The stock Runner leaves gloo threads, which can abort an exit.
 """
 THREADS = """
 import sys
