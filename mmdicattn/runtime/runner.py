@@ -11,13 +11,13 @@ import mmengine
 from mmengine.config import Config
 from mmengine.device import get_device
 from mmengine.dist import get_backend, get_world_size
-from mmengine.model import is_model_wrapper
 from mmengine.runner import Runner
 from mmengine.utils import import_modules_from_strings
 from torch import distributed
 
 from mmdicattn.checkpoint.reading import missing_checkpoint
 from mmdicattn.compat.runner_settings import log_heading, use_pinned_batches
+from mmdicattn.engine.helpers import unwrap_model
 
 from .config import ConfigLike, config_name, config_stem, load_config
 from .device import (
@@ -124,21 +124,20 @@ def running(cfg: Config, split: str, device: str | None) -> Iterator[Runner]:
         except SystemExit:  # SafeStopHook raises it in every process.
             _end_process_group(runner)
             raise
-    # Not after an error: the other processes may be waiting for this one.
+    # An error skips this, which could hang while the other processes wait.
     _end_process_group(runner)
 
 
 def _end_process_group(runner: Runner) -> None:
     """Free the group, so that its threads end before Python does.
 
-    The model's wrapper would keep them alive, and a gloo thread that frees a
-    tensor while Python exits aborts the process.
+    A gloo thread that frees a tensor while Python exits aborts the process.
+    The DistributedDataParallel wrapper holds the group, so it is freed first.
     """
     if not distributed.is_initialized():
         return
-    if is_model_wrapper(runner.model):
-        runner.model = runner.model.module
-    gc.collect()
+    runner.model = unwrap_model(runner)
+    gc.collect()  # A compiled wrapper is part of a reference cycle.
     distributed.destroy_process_group()
 
 

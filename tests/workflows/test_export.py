@@ -142,7 +142,6 @@ def exported(tmp_path_factory):
     folder = tmp_path_factory.mktemp('exported')
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        torch.manual_seed(0)
         save_model('segmenter_dicattn_ade20k.py', SEGMENTER + CONVERTED)
         cli('export', 'cfg.py', 'random.pth')
     return folder
