@@ -13,9 +13,7 @@ from .text import delimiter_of, read_lines, split_cells
 # Comments, empty rows and a spreadsheet's summaries.
 _SKIPPED = re.compile(r'\s*(#|//|[\s,;]*$|"?(total|sum|mean|average)\b)', re.I)
 _NUMBER = re.compile(r'(?<![^\s,;"\'])[-+]?(?:\.?\d|nan|inf)', re.I)
-_WORD = re.compile(r'[^\W\d]{2}|"')
-_SEPARATOR = re.compile(r'\s*[,;]\s*|\s+', re.ASCII)
-_DECIMAL_COMMAS = re.compile(r'\d,\d.*[\s;].*\d|\d"?[\s;].*\d,\d')
+_NUMERIC_CELL = re.compile(r'[-+]?((\d+\.?|\d*[.,]\d+)(e[-+]?\d+)?|nan|inf)')
 _AXES = 'x|easting|points.0', 'y|northing|points.1', 'z|elevation|points.2'
 _NO_AXIS = re.compile(
     r'(\w+[ _])?(id|idx|index|time(stamp)?|label|class|intensity)$'
@@ -24,6 +22,10 @@ _NO_AXIS = re.compile(
 # pandas heads columns that have no names with their numbers.
 _NUMBERED = re.compile(r'([,;\t]?)0([,;\t])1[,;\t]2(([,;\t]\d+)*)')
 _POSITION = r'(p|pos|position|coord|coordinate|point|loc|location)'
+_ADVICE = (
+    'Put a line above that names every column in one word, with x, y and z '
+    'among them'
+)
 
 
 def read_table(path: Path) -> np.ndarray:
@@ -39,37 +41,69 @@ def read_table(path: Path) -> np.ndarray:
     (top, first), rows = body[0], [row for _, row in body]
     above = [x for n, x in lines if n < top]
     headings = (x for x in map(_heading, reversed(above)) if _axes(x[0]))
-    names, delimiter = next(headings, ([], ''))
-    width = len(next(_split(rows, delimiter, names)))
-    if not delimiter:  # A word such as FIELDS may come first.
-        has_lost = any(map(_NO_AXIS.match, names[:-width]))
-        names = [] if has_lost else names[-width:]
+    names, own = next(headings, ([], ''))
+    delimiter = _delimiter(first, own)
+    width = len(_cells(first, delimiter))
+    columns = _axes(names) or [0, 1, 2]
+    if not own and len(names) > width == 3 and columns == sorted(columns):
+        names, columns = [], [0, 1, 2]  # A remark, such as 'x y z in metres'.
+    if names and (len(names) < width or (len(names) > width and not own)):
+        raise ValueError(
+            f'line {top}, {first[:60]!r}, has {width} columns, and its '
+            f'heading names {len(names)}. {_ADVICE}'
+        )
     if above and not names:
         _refuse_other_columns(above[-1], width)
-    if len(names) < width > 3 and _may_be_ids(rows, width):
+    if not names and width > 3 and _may_be_ids(rows, delimiter, width):
         raise ValueError(
             f'line {top}, {first[:60]!r}, begins with a whole number, which '
-            'may be an id or half a decimal. Put a line above that names '
-            'every column in one word, with x, y and z among them'
+            f'may be an id or half a decimal. {_ADVICE}'
         )
-    columns, values = _axes(names) or [0, 1, 2], list[float]()
     with suppress(ValueError):  # NumPy reads a regular table much faster.
-        mark = delimiter_of(first) or None
+        mark = None if delimiter == ' ' else delimiter
         return np.loadtxt(
             rows, delimiter=mark, usecols=columns, ndmin=2, quotechar='"'
         )
-    table = _split(rows, delimiter, names)
-    for (number, row), cells in zip(body, table, strict=True):
+    values = list[float]()
+    for number, row in body:
         try:
-            point = [cells[i] or 'nan' for i in columns]
-            if '.' not in ''.join(point):  # Else a comma marks thousands.
-                point = [x.replace(',', '.') for x in point]
-            values += map(float, point)
+            values += _point(row, delimiter, columns, len(names))
         except (IndexError, ValueError):
             raise ValueError(
-                f'line {number}, {row[:60]!r}, does not hold x, y and z'
+                f'line {number}, {row[:60]!r}, does not hold x, y and z with '
+                f'one {delimiter!r} between its columns'
             ) from None
     return np.reshape(values, (-1, 3))
+
+
+def _delimiter(row: str, preferred: str) -> str:
+    """Choose the first mark that parts three numbers. A comma comes last."""
+    for mark in f'{preferred}\t; ,':
+        cells = _cells(row.lower(), mark)
+        if sum(bool(_NUMERIC_CELL.fullmatch(x)) for x in cells) > 2:
+            return mark
+    return delimiter_of(row) or ' '
+
+
+def _cells(row: str, delimiter: str) -> list[str]:
+    """Split a row, without its empty cells at the end."""
+    if delimiter == ' ':
+        row = re.sub('[ \t]+', ' ', row).lstrip()
+    return split_cells(row.rstrip(f'{delimiter} '), delimiter)
+
+
+def _point(
+    row: str, delimiter: str, columns: list[int], headings: int
+) -> list[float]:
+    cells = _cells(row, delimiter)
+    if len(cells) > headings > 0:
+        raise ValueError
+    # An empty cell is a missing value, but bare tabs may only align numbers.
+    missing = 'nan' if headings or delimiter != '\t' else ''
+    point = [cells[i] or missing for i in columns]
+    if '.' not in ''.join(point):  # Else a comma marks thousands.
+        point = [x.replace(',', '.') for x in point]
+    return [*map(float, point)]
 
 
 def _heading(line: str) -> tuple[list[str], str]:
@@ -104,32 +138,21 @@ def _axes(names: list[str]) -> list[int] | None:
     return [names.index(name) for (name,) in found]
 
 
-def _split(
-    rows: Sequence[str], delimiter: str = '', names: Sequence[str] = ()
-) -> Iterator[list[str]]:
-    """Parse a table as CSV, and split bare numbers at any separator."""
-    texts = (x.partition(' #')[0].replace("'", '').rstrip(',;') for x in rows)
-    first = split_cells(rows[0], delimiter) if delimiter else []
-    is_table = len(first) == len(names) or _WORD.search(rows[0])
-    if len(first) > 2 and is_table:
-        return (split_cells(x, delimiter) for x in texts)
-    has_points = any('.' in x or ', ' in x for x in rows)
-    if not has_points and any(map(_DECIMAL_COMMAS.search, rows[:20])):
-        texts = (x.replace(',', '.') for x in texts)
-    return (_SEPARATOR.split(x.replace('"', '').strip()) for x in texts)
-
-
-def _may_be_ids(rows: Sequence[str], width: int) -> bool:
+def _may_be_ids(rows: Sequence[str], delimiter: str, width: int) -> bool:
     """Whether the first column may count rows, or hold halves of decimals."""
+
+    def column(index: int) -> Iterator[str]:
+        table = (_cells(row, delimiter) for row in rows)
+        return (cells[index] for cells in table if cells[index:])
+
     with suppress(ValueError):  # NumPy saves ids as 0.0, 1.0 and so on.
-        steps = pairwise(float(x[0]) for x in _split(rows))
+        steps = pairwise(float(x.replace(',', '.')) for x in column(0))
         if rows[2:] and all(a % 1 == 0 and b == a + 1 for a, b in steps):
             return True
     first, second = (
-        all(re.fullmatch(r'[-+]?\d+', x[i]) for x in _split(rows) if x[i:])
-        for i in range(2)
+        all(re.fullmatch(r'[-+]?\d+', x) for x in column(i)) for i in range(2)
     )
     if not (first and second):
         return first
-    is_counting = all(np.diff([int(x[0]) for x in _split(rows)]) > 0)
-    return is_counting or (',' in rows[0] and width == 6)
+    is_counting = all(a < b for a, b in pairwise(map(int, column(0))))
+    return is_counting or (delimiter == ',' and width == 6)

@@ -74,9 +74,11 @@ def read_class_list(path: Path) -> ClassList:
         raise BadData(
             f'Line {number} of {path} is not UTF-8. Save it as that.'
         )
-    if len(lines) == 1:  # All on one line.
-        cells = split_cells(re.sub('[\t;]', ',', min(lines.values())), ',')
-        every, lines = {}, dict(enumerate(filter(None, cells), 1))
+    if len(lines) == 1:
+        raise BadData(
+            f'{path} has only one line. Put one class on each line, the '
+            'background too.'
+        )
     rows = _by_headings(path, every, lines) or _by_format(path, lines)
     if not 2 <= len(rows) <= MAX_CLASSES:
         raise BadData(

@@ -309,11 +309,8 @@ def test_class_lists_as_people_write_them(text, new_config, read_back):
         ),
         ('red\nlabel\nblue', ['red', 'label', 'blue']),
         ('Classes:\n\t# note\na\nb\nc', ['a', 'b', 'c']),
-        ('name,address,date', ['name', 'address', 'date']),
         ('label\n0 a\n1 "b, small"\n2 c', ['a', 'b, small', 'c']),
-        ('a\tb c;d', ['a', 'b c', 'd']),
         ('id,name,color\n0,a,red\n1,b,green\n2,c,blue', ['a', 'b', 'c']),
-        ('a, b c, d', ['a', 'b c', 'd']),
         ('class name\nété\nb\nc', ['été', 'b', 'c']),
         ('id,title\n0,a\n1,b\n2,c', ['a', 'b', 'c']),
         ('title\ntext\nfigure', ['title', 'text', 'figure']),
@@ -336,6 +333,7 @@ def test_names_alone(text, names, new_config):
 @pytest.mark.parametrize(
     'text, message',
     [
+        ('a, b, c', 'only one line. Put one class on each line'),
         ('0 a\n1 b\nc', "Line 3 .* 'c', lacks the value"),
         ('id,name,trainId\n7,a,0\n8,b,1', 'several columns for the value'),
         (
