@@ -19,7 +19,7 @@ from mmdicattn.io.folders import shuffle_key
 from mmdicattn.io.text import read_lines
 from mmdicattn.registry import DATASETS
 
-from .cache import read_clouds
+from .reading import read_clouds
 
 Samples = list[dict[str, Any]]
 FilesByClass = dict[str, list[Path]]

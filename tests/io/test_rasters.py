@@ -220,10 +220,10 @@ def test_a_nearly_full_disk_is_left_alone(monkeypatch, tmp_path):
     monkeypatch.setattr(
         'shutil.disk_usage', lambda _: mock.Mock(total=1e9, free=1e7)
     )
-    with pytest.warns(UserWarning, match='nearly full'):
+    with pytest.warns(UserWarning, match='is full'):
         raster = Raster(save(Path('a.png'), RGB), Reading(), mapped=True)
     assert np.array_equal(raster.read(WINDOW).values, RGB[WINDOW][..., ::-1])
-    assert not Path('cache').exists()
+    assert not list(Path('cache/mmdicattn').iterdir())
 
 
 @pytest.mark.parametrize('count, nodata', [(6, None), (4, 121)])

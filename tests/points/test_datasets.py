@@ -7,7 +7,7 @@ import torch
 from clouds import cloud, lines, write_off, write_shapes, write_xyz
 
 from mmdicattn import points
-from mmdicattn.points import ModelNet40, PointFolder, ScanObjectNN, cache
+from mmdicattn.points import ModelNet40, PointFolder, ScanObjectNN, reading
 
 RNG = np.random.default_rng(0)
 CLOUDS = RNG.normal(size=(3, 32, 3)).astype(np.float32)
@@ -161,12 +161,12 @@ def test_all_bad_files_are_named_at_once(tmp_path):
 
 def test_a_slow_read_is_cached_until_a_file_changes(tmp_path, monkeypatch):
     put(root := tmp_path / 'set', 'train/a/1.xyz', 'train/b/1.xyz')
-    monkeypatch.setattr(cache, '_SECONDS_WORTH_CACHING', 0)
+    monkeypatch.setattr(reading, '_SECONDS_WORTH_CACHING', 0)
     first = PointFolder(root)[1]['points']
     with monkeypatch.context() as patch:
-        patch.delattr(cache, 'read_cloud')
+        patch.delattr(reading, 'read_cloud')
         np.testing.assert_array_equal(PointFolder(root)[1]['points'], first)
-    (cached,) = (tmp_path / 'cache/mmdicattn').iterdir()
+    (cached,) = (tmp_path / 'cache/mmdicattn').glob('*-0.npy')
     cached.write_bytes(cached.read_bytes()[:200])
     np.testing.assert_array_equal(PointFolder(root)[1]['points'], first)
     write_xyz(root / 'train/b/1.xyz', cloud('rod', RNG, 50))
