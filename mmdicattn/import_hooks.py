@@ -1,58 +1,35 @@
-"""What ``import mmdicattn`` sets up, without importing OpenMMLab.
+"""What ``import mmdicattn`` sets up, without importing torch or OpenMMLab.
 
-A library gets the patches of ``compat`` when it is imported, and the former
-module paths of ``aliases`` lead to today's modules. ``torch.load`` may open
-what mmengine puts into a checkpoint.
+Once a library is imported, our classes join its registries, and it gets the
+patches of ``compat``. Those only remove crashes: whatever worked without them
+works in the same way.
 """
 
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-import numpy as np
-from torch import serialization
-
-from .aliases import ALIASES
-
 # The modules of `compat`, by the library module that they patch.
 PATCHES = {
     'mmengine': [
-        'safe_loading',
-        'unsafe_loading',
-        'checkpoint_config',
+        'allowed_globals',
         'cpu_distributed',
         'cpu_amp',
         'compile',
-        'resume',
-        'loaders',
-        'safe_saving',
-        'latest',
         'bases',
-        'config_text',
-        'config_dump',
-        'pretrained',
     ],
     'mmcv': ['missing_ops'],
     'mmseg.apis': ['inferencer'],
-    'mmseg.models.backbones': ['seg_pretrained'],
-    'mmseg.models.losses': ['losses'],
     'mmpretrain.utils.dependency': ['multimodal'],
 }
-
-# Keeps _HistoryBuffer allowed under the real name until mmengine is imported.
-_until_mmengine = ExitStack()
 
 
 def install() -> None:
     sys.meta_path.insert(0, _Finder())
-    stand_in = _HistoryBuffer, 'mmengine.logging.history_buffer.HistoryBuffer'
-    _until_mmengine.enter_context(serialization.safe_globals([stand_in]))
-    serialization.add_safe_globals([_HistoryBuffer, slice, *_numpy_globals()])
     for library in PATCHES:
         if library in sys.modules:
             apply_patches(library)
@@ -60,14 +37,13 @@ def install() -> None:
 
 def apply_patches(library: str) -> None:
     if library == 'mmengine':
-        _until_mmengine.close()
         import_module('mmdicattn.registry')
     for name in PATCHES[library]:
         import_module(f'mmdicattn.compat.{name}').patch()
 
 
 class _Finder:
-    """An entry of ``sys.meta_path``, and the loader of the aliases."""
+    """An entry of ``sys.meta_path`` that patches a library after it loads."""
 
     def find_spec(
         self,
@@ -75,8 +51,6 @@ class _Finder:
         path: Sequence[str] | None,
         target: ModuleType | None = None,
     ) -> ModuleSpec | None:
-        if name in ALIASES:
-            return ModuleSpec(name, self)  # type: ignore[arg-type]
         if name not in PATCHES:
             return None
         specs = (
@@ -90,42 +64,9 @@ class _Finder:
             spec.loader.exec_module = partial(_run_and_patch, run)
         return spec
 
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
-
-    def exec_module(self, module: ModuleType) -> None:
-        # An import returns whatever sys.modules holds once this has run.
-        sys.modules[module.__name__] = import_module(ALIASES[module.__name__])
-
 
 def _run_and_patch(
     run: Callable[[ModuleType], None], module: ModuleType
 ) -> None:
     run(module)
     apply_patches(module.__name__)
-
-
-def _numpy_globals() -> list[Any]:
-    """What rebuilds a checkpoint's arrays and scalars, under NumPy 1 and 2."""
-    builders: list[Any] = [
-        value.__reduce__()[0] for value in (np.empty(0), np.float64())
-    ]
-    renamed = [
-        (builder, f'numpy.{core}.multiarray.{builder.__name__}')
-        for builder in builders
-        for core in ('core', '_core')
-    ]
-    numeric = np.typecodes['AllInteger'] + np.typecodes['Float'] + '?'
-    dtypes = [type(np.dtype(code)) for code in numeric]
-    return [np.ndarray, np.dtype, *renamed, *dtypes]
-
-
-class _HistoryBuffer:
-    """Lets ``torch.load`` open a checkpoint before mmengine is imported.
-
-    It stands for the log history's class, and imports mmengine when it is met.
-    """
-
-    def __new__(cls) -> Any:
-        real = import_module('mmengine.logging').HistoryBuffer
-        return real.__new__(real)

@@ -3,18 +3,21 @@
 import json
 import os
 import pickle
+import runpy
 import socket
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
-import torch
+import pytest
 from mmengine.logging import MessageHub, MMLogger
 from mmengine.registry import DefaultScope
 from mmengine.visualization import Visualizer
 from PIL import Image
 
+from mmdicattn.checkpoint.reading import load_safely
 from mmdicattn.cli import main
 
 ROOT = Path(__file__).parents[1]
@@ -165,6 +168,18 @@ def cli(*args):
     main([str(arg) for arg in args])
 
 
+def stock(tool, *args, host='mmseg'):
+    """Run one of OpenMMLab's own scripts."""
+    forget_runners()
+    script = (
+        Path(import_module(host).__file__).parent / f'.mim/tools/{tool}.py'
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, 'argv', [tool, *map(str, args)])
+        patch.setenv('LOCAL_RANK', '0')
+        runpy.run_path(str(script), run_name='__main__')
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(('127.0.0.1', 0))
@@ -205,7 +220,7 @@ def logged(work_dir):
 
 
 def weights(checkpoint):
-    return torch.load(checkpoint, weights_only=True)['state_dict']
+    return load_safely(checkpoint)['state_dict']
 
 
 def assert_near(name, actual, expected, tolerance):

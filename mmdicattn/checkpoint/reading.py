@@ -8,7 +8,7 @@ from typing import Any
 from mmengine.runner import CheckpointLoader
 from torch import nn
 
-from mmdicattn.compat.latest import is_intact
+from mmdicattn.compat.safe_loading import safe_loading
 from mmdicattn.io.problems import abbreviate
 
 from .formats import USE_SAVED_CONFIG, check_format, load_strictly
@@ -17,7 +17,7 @@ from .formats import USE_SAVED_CONFIG, check_format, load_strictly
 def read_checkpoint(path: str) -> dict[str, Any]:
     _verify_checksums(path)
     try:
-        checkpoint = CheckpointLoader.load_checkpoint(path, map_location='cpu')
+        checkpoint = load_safely(path)
     except FileNotFoundError:
         raise missing_checkpoint(path) from None
     except (pickle.UnpicklingError, EOFError, OSError, RuntimeError) as error:
@@ -32,6 +32,24 @@ def read_checkpoint(path: str) -> dict[str, Any]:
         raise ValueError(f'{path} holds no state dict. {USE_SAVED_CONFIG}')
     check_format(checkpoint, path)
     return checkpoint
+
+
+def load_safely(path: str | Path) -> Any:
+    with safe_loading():
+        return CheckpointLoader.load_checkpoint(str(path), 'cpu')
+
+
+def is_intact(path: Path) -> bool:
+    """Compare the file with its own checksums, which torch does not."""
+    try:
+        if not zipfile.is_zipfile(path):  # torch's older format has none.
+            load_safely(path)
+            return True
+        with zipfile.ZipFile(path) as archive:
+            has_sums = any(entry.CRC for entry in archive.infolist())
+            return not (has_sums and archive.testzip())
+    except Exception:  # A damaged file can raise anything.
+        return False
 
 
 def missing_checkpoint(path: str) -> FileNotFoundError:

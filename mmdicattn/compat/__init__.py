@@ -1,8 +1,9 @@
-"""Every patch to mmengine, mmcv, mmseg and mmpretrain.
+"""Workarounds for mmengine, mmcv, mmseg and mmpretrain.
 
-Each file says which failure it removes and when it can go. Its ``patch()``
-does nothing to a library without that fault, and runs when the library is
-imported (see ``import_hooks``). Nothing here is public.
+They are written for the versions in ``requirements/``. A module with a
+``patch()`` removes a crash for the whole process, when the library is imported
+(see ``import_hooks``). The others change nothing until our own code calls
+them. Nothing here is public.
 """
 
 # This applies the patches, which must not find each other half imported.

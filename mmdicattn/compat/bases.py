@@ -25,8 +25,7 @@ def _get_cfg_path(
 
 
 def patch() -> None:
-    if 'mmdicattn' not in MODULE2PACKAGE:
-        wrap(Config, '_get_cfg_path', _get_cfg_path)
+    wrap(Config, '_get_cfg_path', _get_cfg_path)
     # The fork's mmengine still looks for mmseg under its former name.
     has_old_name = MODULE2PACKAGE.get('mmseg') == 'mmsegmentation'
     if has_old_name and is_forked('mmsegmentation'):

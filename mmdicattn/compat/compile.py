@@ -9,9 +9,8 @@ from typing import Any
 
 import torch
 from mmengine.optim import OptimWrapper
-from mmengine.runner import Runner
 
-from .patching import mentions, wrap
+from .patching import wrap
 
 
 @torch.compiler.disable
@@ -20,7 +19,4 @@ def _untraced(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 def patch() -> None:
-    compiles = mentions(Runner.train, '_maybe_compile')
-    is_traced = not hasattr(OptimWrapper.update_params, '_torchdynamo_disable')
-    if compiles and is_traced:
-        wrap(OptimWrapper, 'update_params', _untraced)
+    wrap(OptimWrapper, 'update_params', _untraced)

@@ -2,16 +2,12 @@
 
 mmengine expands ``{{ ... }}`` anywhere in a config that it reads, even in a
 class's name. It also formats every dump with yapf, which takes minutes for
-thousands of classes. This can go when it escapes what it dumps, and drops
-yapf.
+thousands of classes.
 """
 
 import copy
-from collections.abc import Callable
 
 from mmengine.config import Config
-
-from .patching import mentions
 
 _MAX_FORMATTED_LINES = 5000
 
@@ -21,21 +17,17 @@ def escape(code: str) -> str:
     return code.replace('{{', r'{\x7b')
 
 
-def _unformatted(cfg: Config) -> Config:
-    cfg = copy.copy(cfg)
-    object.__setattr__(cfg, '_format_python_code', False)
-    return cfg
-
-
-def _pretty_text(original: Callable[[Config], str], cfg: Config) -> str:
-    text = original(_unformatted(cfg))
-    if text.count('\n') <= _MAX_FORMATTED_LINES:
-        text = original(cfg)
+def config_text(cfg: Config, formatted: bool = True) -> str:
+    """Return the text of a file that loads as this config."""
+    plain = copy.copy(cfg)
+    object.__setattr__(plain, '_format_python_code', False)
+    text = Config.pretty_text.fget(plain)
+    if formatted and text.count('\n') <= _MAX_FORMATTED_LINES:
+        text = Config.pretty_text.fget(cfg)
     return escape(text)
 
 
-def patch() -> None:
-    dump = Config.pretty_text.fget
-    keeps_braces = '{{' in dump(_unformatted(Config(dict(name='{{'))))
-    if keeps_braces or mentions(dump, 'FormatCode'):
-        Config.pretty_text = property(lambda cfg: _pretty_text(dump, cfg))
+class EscapedConfig(Config):
+    """A config whose ``dump`` and ``pretty_text`` use :func:`config_text`."""
+
+    pretty_text = property(config_text)

@@ -7,22 +7,20 @@ and bfloat16 needs no loss scale. This can go when it accepts the CPU.
 from collections.abc import Callable
 from functools import partial
 from typing import Any
-from unittest import mock
 
-import torch
 from mmengine.device import get_device
 from mmengine.optim.optimizer import amp_optimizer_wrapper
 
-from .patching import mentions, wrap
+from .patching import replaced, wrap
 
 
 def _init(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     if get_device() != 'cpu':
         return original(*args, **kwargs)
-    with mock.patch.multiple(
+    with replaced(
         amp_optimizer_wrapper,
         is_cuda_available=lambda: True,
-        GradScaler=partial(torch.GradScaler, 'cpu', enabled=False),
+        GradScaler=partial(amp_optimizer_wrapper.GradScaler, enabled=False),
     ):
         original(*args, **kwargs)
 
@@ -30,13 +28,12 @@ def _init(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
 def _state_dict(original: Callable[..., Any], wrapper: Any) -> Any:
     state = original(wrapper)
     # A GPU's scaler refuses the empty state of a disabled one.
-    if not state['loss_scaler']:
+    if get_device() == 'cpu' and not state['loss_scaler']:
         del state['loss_scaler']
     return state
 
 
 def patch() -> None:
     wrapper = amp_optimizer_wrapper.AmpOptimWrapper
-    if mentions(wrapper.__init__, 'is_cuda_available'):
-        wrap(wrapper, 'state_dict', _state_dict)
-        wrap(wrapper, '__init__', _init)
+    wrap(wrapper, 'state_dict', _state_dict)
+    wrap(wrapper, '__init__', _init)

@@ -7,7 +7,6 @@ when mmengine supports CPU process groups.
 
 from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import torch
 from mmengine.device import get_device
@@ -15,7 +14,7 @@ from mmengine.dist import utils as dist_utils
 from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
 from torch import nn
 
-from .patching import mentions, wrap
+from .patching import replaced, wrap
 
 
 def _init_dist(
@@ -24,7 +23,7 @@ def _init_dist(
     # GPUs that torch cannot use must fail, not leave the CPU to train.
     if get_device() != 'cpu' or torch.cuda.device_count():
         return original(backend, *args, **kwargs)
-    with mock.patch('torch.cuda.set_device'):
+    with replaced(torch.cuda, set_device=lambda index: None):
         original('gloo' if backend == 'nccl' else backend, *args, **kwargs)
 
 
@@ -42,9 +41,6 @@ def _init_wrapper(
 
 
 def patch() -> None:
-    checks = 'is_available', 'is_cuda_available', 'get_device'
-    for name in '_init_dist_pytorch', '_init_dist_slurm':
-        start = getattr(dist_utils, name)
-        if mentions(start, 'set_device') and not mentions(start, *checks):
-            wrap(dist_utils, name, _init_dist)
-            wrap(MMDistributedDataParallel, '__init__', _init_wrapper)
+    for launcher in 'pytorch', 'slurm', 'mpi':
+        wrap(dist_utils, f'_init_dist_{launcher}', _init_dist)
+    wrap(MMDistributedDataParallel, '__init__', _init_wrapper)

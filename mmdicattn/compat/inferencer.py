@@ -11,7 +11,7 @@ import numpy as np
 from mmengine.dataset import Compose
 from mmseg.apis.mmseg_inferencer import MMSegInferencer
 
-from .patching import mentions, wrap
+from .patching import wrap
 
 
 def _as_sample(given: Any) -> dict[str, Any]:
@@ -22,11 +22,10 @@ def _as_sample(given: Any) -> dict[str, Any]:
 
 def _init_pipeline(original: Callable[..., Any], owner: Any, cfg: Any) -> Any:
     steps = cfg.test_dataloader.dataset.pipeline
-    if steps[0]['type'] != 'mmdicattn.LoadImage':
+    if steps[0].get('type') != 'mmdicattn.LoadImage':
         return original(owner, cfg)
     return Compose([_as_sample, *steps])
 
 
 def patch() -> None:
-    if mentions(MMSegInferencer._init_pipeline, 'LoadImageFromFile'):
-        wrap(MMSegInferencer, '_init_pipeline', _init_pipeline)
+    wrap(MMSegInferencer, '_init_pipeline', _init_pipeline)

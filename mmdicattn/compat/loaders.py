@@ -4,14 +4,11 @@ The loops have no way to take one. This can go when they save and restore
 their loader's state.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import chain, repeat
 from typing import Any
 
 from mmengine.dataset import InfiniteSampler
-from mmengine.runner import EpochBasedTrainLoop
-
-from .patching import wrap
 
 
 class _Resumed:
@@ -39,13 +36,9 @@ def rewind(sampler: Any) -> None:
         sampler.indices = sampler._indices_of_rank()
 
 
-def _run_iter(
-    original: Callable[..., None], loop: Any, idx: int, data_batch: Any
-) -> None:
-    """An epoch that is resumed halfway would count from 0 again."""
-    original(loop, getattr(loop.dataloader, 'batches_done', idx), data_batch)
-
-
-def patch() -> None:
-    if not hasattr(EpochBasedTrainLoop, 'load_state_dict'):
-        wrap(EpochBasedTrainLoop, 'run_iter', _run_iter)
+def count_from_loader(loop: Any) -> None:
+    """An epoch that is resumed halfway would count its batches from 0."""
+    run_iter = loop.run_iter
+    loop.run_iter = lambda _, batch: run_iter(
+        loop.dataloader.batches_done, batch
+    )

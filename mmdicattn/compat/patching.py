@@ -1,19 +1,11 @@
-"""Checking a library for a fault, and replacing one of its functions."""
+"""The ways in which we change a library's functions and objects."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from importlib import metadata
-from inspect import getattr_static, unwrap
+from inspect import getattr_static
 from typing import Any
-
-
-def mentions(function: Callable[..., Any], *words: str) -> bool:
-    """Whether the function's code uses any of these names or strings.
-
-    This detects a fault that only a training, or a file, would provoke.
-    """
-    code = unwrap(function).__code__
-    return any(word in (*code.co_names, *code.co_consts) for word in words)
 
 
 def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
@@ -32,6 +24,36 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         getattr_static(owner, name), classmethod | staticmethod
     )
     setattr(owner, name, staticmethod(wrapped) if static else wrapped)
+
+
+@contextmanager
+def replaced(owner: Any, **values: Any) -> Iterator[None]:
+    """Set these attributes, and restore them afterwards."""
+    former = {name: vars(owner)[name] for name in values.keys() & vars(owner)}
+    for name, value in values.items():
+        setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        for name in values:
+            if name in former:
+                setattr(owner, name, former[name])
+            else:
+                delattr(owner, name)
+
+
+def combined(ours: type, theirs: type) -> type:
+    """Return a subclass of both. ``theirs`` may be a user's own subclass."""
+    if issubclass(theirs, ours):
+        return theirs
+    if issubclass(ours, theirs):
+        return ours
+    return type(theirs.__name__, (theirs, ours), {})
+
+
+def extend(instance: object, ours: type) -> None:
+    """Give an object that a library has built the methods of our subclass."""
+    object.__setattr__(instance, '__class__', combined(ours, type(instance)))
 
 
 def is_forked(project: str) -> bool:

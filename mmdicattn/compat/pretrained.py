@@ -1,20 +1,22 @@
 """Refuse a ``Pretrained`` checkpoint of which no weight loads.
 
-mmengine lists the keys in a warning, and trains from scratch. This can go
-when it raises an error itself.
+mmengine lists the keys in a warning, and trains from scratch.
 """
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 from mmengine.logging import print_log
-from mmengine.model import PretrainedInit
 from torch import nn
 
-from .patching import mentions, wrap
+from .safe_loading import safe_loading
 
 _LITTLE = 0.1  # Of a model's parameters.
+# mmseg's backbones that load their weights in their own way.
+_IGNORE_PREFIX = {'BEiT', 'PIDNet', 'SwinTransformer', 'VisionTransformer'}
 
 
 def require_shared_weights(
@@ -57,15 +59,36 @@ def require_shared_weights(
     )
 
 
-def _load(original: Callable[..., None], init: Any, module: nn.Module) -> None:
-    def check(_: nn.Module, saved: Mapping[str, Any], *rest: Any) -> None:
-        advice = f"Set prefix='{init.prefix or ''}{{}}' in its init_cfg."
-        require_shared_weights(module, saved, init.checkpoint, advice)
+@contextmanager
+def checked_pretrained(model: nn.Module) -> Iterator[None]:
+    """Inside, the ``Pretrained`` weights of any part load safely, and fit."""
+    with ExitStack() as stack:
+        stack.enter_context(safe_loading())
+        for module in model.modules():
+            given = getattr(module, 'init_cfg', None) or []
+            for cfg in [given] if isinstance(given, Mapping) else given:
+                if cfg.get('checkpoint'):
+                    check = partial(_check, module, cfg)
+                    hook = module._register_load_state_dict_pre_hook(check)
+                    stack.enter_context(hook)
+        yield
 
-    with module.register_load_state_dict_pre_hook(check):
-        original(init, module)
 
-
-def patch() -> None:
-    if mentions(PretrainedInit.__call__, 'load_state_dict'):
-        wrap(PretrainedInit, '__call__', _load)
+def _check(
+    module: nn.Module,
+    init_cfg: Mapping[str, Any],
+    saved: Mapping[str, Any],
+    prefix: str,
+    *_: Any,
+) -> None:
+    if prefix:  # These are the weights of a module that contains this one.
+        return
+    advice = (
+        f"Set prefix='{init_cfg.get('prefix') or ''}{{}}' in its init_cfg."
+    )
+    if {kind.__name__ for kind in type(module).__mro__} & _IGNORE_PREFIX:
+        advice = (
+            "This backbone ignores init_cfg's prefix, so save the keys "
+            'without {!r}, or give the whole checkpoint as load_from.'
+        )
+    require_shared_weights(module, saved, init_cfg['checkpoint'], advice)

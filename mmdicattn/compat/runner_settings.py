@@ -1,15 +1,14 @@
-"""Three settings that the Runner lacks. Only the commands apply them."""
+"""Two settings that the Runner lacks. Only the commands apply them."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import Any
-from unittest import mock
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 import torch
 from mmengine.device import utils
 from mmengine.model import BaseDataPreprocessor
-from mmengine.runner import Runner
 from mmengine.structures import BaseDataElement
+
+from .patching import replaced
 
 
 @contextmanager
@@ -21,29 +20,14 @@ def runner_device(kind: str) -> Iterator[None]:
     """
     with ExitStack() as patches:
         if utils.get_device() != kind:
-            patches.enter_context(mock.patch.object(utils, 'DEVICE', kind))
+            patches.enter_context(replaced(utils, DEVICE=kind))
         if kind != 'cuda' and torch.cuda.device_count():
             # CUDA has read CUDA_VISIBLE_DEVICES by now.
-            no_gpus = mock.patch.multiple(
+            no_gpus = replaced(
                 torch.cuda, is_available=lambda: False, device_count=lambda: 0
             )
             patches.enter_context(no_gpus)
         yield
-
-
-def log_heading(heading: Callable[[], str]) -> AbstractContextManager[Any]:
-    """A Runner built inside starts its log with ``heading()``.
-
-    This can go when a hook can run before the Runner logs its config.
-    """
-    original = Runner.build_logger
-
-    def build_logger(*args: Any, **kwargs: Any) -> Any:
-        logger = original(*args, **kwargs)
-        logger.info(heading())
-        return logger
-
-    return mock.patch.object(Runner, 'build_logger', build_logger)
 
 
 def use_pinned_batches(model: torch.nn.Module) -> None:

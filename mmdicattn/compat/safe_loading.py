@@ -1,60 +1,78 @@
-"""Open mmengine's checkpoints with torch's safe loading left on.
+"""Open checkpoints without running code, whatever the library would do.
 
-They hold log histories and schedulers, which torch 2.6 and later refuse.
-This can go when mmengine adds them to what torch allows.
+mmengine unpickles a download without limits. The fork does the same with any
+file that safe loading has just refused, and so does every torch before 2.6.
 """
 
+import os
 import pickle
-from collections.abc import Callable
-from typing import Any
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any, NoReturn
 
-from mmengine.logging import HistoryBuffer
-from mmengine.optim import OneCycleParamScheduler
-from mmengine.runner import CheckpointLoader
-from torch import serialization
+import torch
+from mmengine.runner import checkpoint
+from torch import _weights_only_unpickler
 
-from .patching import wrap
+from .allowed_globals import (
+    HAS_SAFE_LOADING,
+    allowed_globals,
+    known_method,
+    known_methods_allowed,
+)
+from .patching import replaced
 
-# Methods that end up in checkpoints, pickled as getattr(class, name).
-_METHODS = {
-    HistoryBuffer: ('min', 'max', 'mean', 'current'),
-    OneCycleParamScheduler: ('_annealing_cos', '_annealing_linear'),
-}
-
-
-def _state_without_methods(
-    original: Callable[..., dict[str, Any]], history: HistoryBuffer
-) -> dict[str, Any]:
-    state = dict(original(history))
-    state.pop('statistics_methods', None)
-    return state
+_TRUST = 'TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD'
 
 
-def _known_method(owner: object, name: str) -> Any:
-    """Stand in for ``getattr``, which would reach any code if allowed."""
-    if isinstance(owner, type) and name in _METHODS.get(owner, ()):
-        return getattr(owner, name)
-    raise pickle.UnpicklingError(
-        f'The checkpoint asks for the attribute {name!r} of {owner!r}, '
-        'which safe loading does not allow.'
+@contextmanager
+def safe_loading() -> Iterator[None]:
+    """Inside, mmengine's loaders accept only weights and plain data."""
+    # The second is the fork's own loader.
+    with (
+        replaced(torch, load=_load),
+        replaced(checkpoint, _safe_torch_load=_load),
+    ):
+        yield
+
+
+def _load(file: Any, map_location: Any = None, **_: Any) -> Any:
+    load = torch.serialization.load
+    if os.environ.get(_TRUST, '').lower() in ('1', 'y', 'yes', 'true'):
+        return load(file, map_location, weights_only=False)
+    if HAS_SAFE_LOADING:
+        with known_methods_allowed():
+            return load(file, map_location, weights_only=True)
+    restricted = SimpleNamespace(
+        __name__=__name__,
+        Unpickler=_Unpickler,
+        load=lambda file, **options: _Unpickler(file, **options).load(),
     )
+    with replaced(torch.jit, load=_refuse_script):
+        return load(file, map_location, restricted, weights_only=False)
 
 
-def _load_checkpoint(
-    original: Callable[..., Any], *args: Any, **kwargs: Any
-) -> Any:
-    """Also accept the methods that mmengine is known to pickle."""
-    if getattr in serialization.get_safe_globals():
-        return original(*args, **kwargs)
-    stand_in = (_known_method, 'builtins.getattr')
-    with serialization.safe_globals([stand_in]):
-        return original(*args, **kwargs)
+class _Unpickler(pickle.Unpickler):
+    """Allows what ``weights_only`` does in later versions of torch."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        allowed = {
+            **_weights_only_unpickler._get_allowed_globals(),
+            **allowed_globals(),
+            '_codecs.encode': str.encode,
+            'builtins.bytes': bytes,
+            'builtins.getattr': known_method,
+            'builtins.set': set,
+            'collections.Counter': Counter,
+            'torch.device': torch.device,
+        }
+        path = f'{module.replace("__builtin__", "builtins")}.{name}'
+        if path not in allowed:
+            raise pickle.UnpicklingError(f'Unsupported global: {path}')
+        return allowed[path]
 
 
-def patch() -> None:
-    allowed = serialization.get_safe_globals()
-    if all(kind in allowed for kind in _METHODS):
-        return
-    serialization.add_safe_globals([*_METHODS])
-    wrap(HistoryBuffer, '__getstate__', _state_without_methods)
-    wrap(CheckpointLoader, 'load_checkpoint', _load_checkpoint)
+def _refuse_script(*args: Any, **kwargs: Any) -> NoReturn:
+    raise pickle.UnpicklingError('Unsupported content: TorchScript is code')

@@ -10,6 +10,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner, load_checkpoint
 from torch import Tensor, nn
 
+from mmdicattn.compat.safe_loading import safe_loading
 from mmdicattn.ops.modes import widen
 from mmdicattn.registry import HOOKS
 
@@ -70,13 +71,14 @@ class DistillHook(Hook):
         with torch.random.fork_rng(devices=[]):
             teacher = mmengine.MODELS.build(dict(self.teacher))
         try:
-            load_checkpoint(
-                teacher,
-                self.checkpoint,
-                map_location='cpu',
-                strict=True,
-                revise_keys=[(r'^backbone\.', '')],
-            )
+            with safe_loading():
+                load_checkpoint(
+                    teacher,
+                    self.checkpoint,
+                    map_location='cpu',
+                    strict=True,
+                    revise_keys=[(r'^backbone\.', '')],
+                )
         except RuntimeError as error:
             raise ValueError(
                 f'{self.checkpoint} is damaged, or does not fit '

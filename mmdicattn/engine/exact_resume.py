@@ -12,7 +12,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop, Runner
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-from mmdicattn.compat.loaders import feed, rewind
+from mmdicattn.compat.loaders import count_from_loader, feed, rewind
 from mmdicattn.registry import HOOKS
 
 # The model and the data pipeline get different seeds in each step.
@@ -64,6 +64,7 @@ class ExactResumeHook(Hook):
         elif isinstance(loop, EpochBasedTrainLoop):
             loader.batches_done = self._batches_done
             loop.dataloader = self._epoch_loader = loader
+            count_from_loader(loop)
 
     def before_train_iter(self, runner: Runner, **_: Any) -> None:
         # A trailing 0 changes no seed, so rank 0 keeps the shared one.

@@ -13,30 +13,44 @@ from mmdicattn.checkpoint.formats import (
     stamp,
 )
 from mmdicattn.compat.pretrained import require_shared_weights
+from mmdicattn.compat.stock_runner import NeedsOurRunner
 from mmdicattn.registry import HOOKS
 
-from .helpers import checkpointed_model, unwrap_model
+from .helpers import checkpointed_model, on_first_rank, unwrap_model
 from .param_groups import split_groups
+from .run_identity import data_identity, differences
+
+_NEW_RUN = 'To start a new run, drop --resume or give another --work-dir.'
 
 
 @HOOKS.register_module()
-class CheckpointFitHook(Hook):
+class CheckpointFitHook(NeedsOurRunner):
     """Stamp checkpoints, and refuse to test or resume one that does not fit.
 
     The Runner alone would list the keys, and go on with random weights in
     their place. Fine-tuning with ``load_from`` may still load a part, but
-    not nothing.
+    not nothing. A resumed checkpoint must also be of the same model, classes
+    and data.
     """
+
+    _train_data: dict[str, Any] | None = None
+
+    def before_run(self, runner: Runner) -> None:
+        if isinstance(runner._train_loop, BaseLoop):
+            dataset = runner.train_dataloader.dataset
+            self._train_data = on_first_rank(lambda: data_identity(dataset))
 
     def before_save_checkpoint(
         self, runner: Runner, checkpoint: dict[str, Any]
     ) -> None:
-        checkpoint.setdefault('meta', {}).update(stamp(unwrap_model(runner)))
+        checkpoint.setdefault('meta', {}).update(
+            stamp(unwrap_model(runner)), train_data=self._train_data
+        )
 
     def after_load_checkpoint(
         self, runner: Runner, checkpoint: dict[str, Any]
     ) -> None:
-        name = runner._load_from or 'The latest checkpoint'
+        name = runner._load_from or 'The checkpoint'
         check_format(checkpoint, name)
         split_groups(checkpoint)  # The config may lack MergeParamGroupsHook.
         # Only a loop that is about to run has been built.
@@ -52,11 +66,19 @@ class CheckpointFitHook(Hook):
             return require_shared_weights(
                 unwrap_model(runner), saved, name, advice
             )
-        advice = USE_SAVED_CONFIG
-        if running is runner._train_loop:
-            advice += ' To start a new run, drop --resume.'
+        resumes = running is runner._train_loop
+        advice = (
+            f'{USE_SAVED_CONFIG} {_NEW_RUN}' if resumes else USE_SAVED_CONFIG
+        )
         load_strictly(checkpointed_model(runner), checkpoint, name, advice)
         check_class_order(checkpoint, running.dataloader.dataset, name)
+        if resumes and (data := self._train_data):
+            found = differences(runner, checkpoint['meta'], data)
+            if reason := on_first_rank(lambda: next(found, None)):
+                raise ValueError(
+                    f'{name} is of another run: {reason}. {_NEW_RUN} To start '
+                    'from its weights, also set load_from to it.'
+                )
 
 
 @HOOKS.register_module()

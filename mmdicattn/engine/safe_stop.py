@@ -18,7 +18,7 @@ from mmengine import dist
 from mmengine.hooks import CheckpointHook, EMAHook, Hook
 from mmengine.runner import Runner
 
-from mmdicattn.compat.latest import POINTER
+from mmdicattn.checkpoint.latest import POINTER
 from mmdicattn.registry import HOOKS
 
 _CHECKPOINT = 'interrupted.pth'

@@ -1,5 +1,7 @@
 """Keeping the trainings that are started in one work folder apart."""
 
+import filecmp
+import os
 import re
 import shutil
 from itertools import count
@@ -7,80 +9,121 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 from mmengine import dist
-from mmengine.hooks import CheckpointHook, Hook
+from mmengine.config import Config
+from mmengine.hooks import CheckpointHook
 from mmengine.runner import BaseLoop, Runner
 from mmengine.utils.misc import apply_to
 
-from mmdicattn.compat.config_dump import config_path
-from mmdicattn.compat.config_text import escape
-from mmdicattn.compat.latest import OF_A_RUN, POINTER, last_saved
+from mmdicattn.checkpoint.latest import CHECKPOINT_NAME, POINTER, last_saved
+from mmdicattn.compat.config_text import config_text, escape
+from mmdicattn.compat.stock_runner import NeedsOurRunner
+from mmdicattn.io.writer import Writer, atomic_file
 from mmdicattn.registry import HOOKS
+
+from .helpers import on_first_rank
 
 
 @HOOKS.register_module()
-class WorkDirHook(Hook):
-    """Lock the work folder for a training, and move an earlier run aside.
+class WorkDirHook(NeedsOurRunner):
+    """Lock the work folder for a training, and write its config there.
 
-    A training that does not go on from the folder's latest checkpoint first
+    A training that does not resume from the folder's latest checkpoint first
     moves the checkpoints that it finds to ``earlier_run_N``. A test takes no
-    lock, and replaces no config.
+    lock, and writes its config only beside its log.
+
+    Args:
+        overwrite: Whether the config may replace a file of its name that no
+            training wrote. Defaults to False.
     """
 
     # It runs after the hooks that read a checkpoint, before CheckpointHook.
     priority = 'LOW'
-    dumps_config = True  # The Runner then leaves the dump to this hook.
 
-    def __init__(self) -> None:
+    def __init__(self, overwrite: bool = False) -> None:
+        super().__init__()
+        self.overwrite = overwrite
         self._lock: FileLock | None = None
+        self._writer: Writer | None = None
 
     def before_run(self, runner: Runner) -> None:
         # Only a loop that is about to run has been built.
-        if not isinstance(runner._train_loop, BaseLoop):
-            if runner.rank == 0 and not config_path(runner).exists():
-                runner.cfg.dump(config_path(runner))
-            return
-        acquired = [runner.rank == 0 and self._acquire(runner)]
-        dist.broadcast_object_list(acquired)
-        if not acquired[0]:
-            raise ValueError(
-                f'Another training is running in {runner.work_dir}. Wait for '
-                'it, stop it, or give this one another --work-dir.'
-            )
+        if isinstance(runner._train_loop, BaseLoop):
+            on_first_rank(lambda: self._claim(runner))
 
     def before_train(self, runner: Runner) -> None:
         dist.barrier()  # Every process has read its starting weights.
-        if runner.rank == 0:
-            files = _saved_files(runner)
-            if files and not _resumes_latest(runner, files):
-                _move_aside(runner, files)
-            runner.cfg.dump(config_path(runner))
+        if runner.rank != 0:
+            return
+        files = _saved_files(runner)
+        if files and not _resumes_latest(runner, files):
+            _move_aside(runner, files)
+        if self._writer is not None:
+            with self._writer.file(_config_path(runner)) as path:
+                path.write_text(config_text(runner.cfg), 'utf-8')
 
     def after_run(self, runner: Runner) -> None:
         if self._lock is not None:
             self._lock.release(force=True)
         self._lock = None
 
-    def _acquire(self, runner: Runner) -> bool:
-        # The system frees the lock when its process dies. As a singleton, it
-        # also lets a program train again after an exception.
+    def _claim(self, runner: Runner) -> None:
+        self._acquire(runner)
+        path = _config_path(runner)
+        if _is_source(path, runner.cfg):
+            return
+        writer = Writer(
+            'train', [], overwrite=self.overwrite or _is_dump(path)
+        )
+        # A resumed run does not need the file, as its log folder has a copy.
+        if writer.may_replace(path) or not runner._resume:
+            writer.claim(path)
+            self._writer = writer
+
+    def _acquire(self, runner: Runner) -> None:
+        # The system frees the lock when its process dies, but would leave a
+        # soft lock's marker. As a singleton, the lock also lets a program
+        # train again after an exception.
         path = Path(runner.work_dir, '.training.lock').resolve()
-        self._lock = FileLock(path, is_singleton=True)
+        self._lock = FileLock(path, is_singleton=True, fallback_to_soft=False)
         try:
             self._lock.acquire(timeout=0)
         except Timeout:
-            return False
+            raise ValueError(
+                f'Another training is running in {runner.work_dir}. Wait for '
+                'it, stop it, or give this one another --work-dir.'
+            ) from None
         except OSError as error:
             runner.logger.warning(
                 f'{runner.work_dir} cannot be locked ({error}), so nothing '
                 'keeps a second training out of it.'
             )
-        return True
+
+
+def _config_path(runner: Runner) -> Path:
+    name = (
+        Path(runner.cfg.filename or runner.timestamp).with_suffix('.py').name
+    )
+    return Path(runner.work_dir, name)
+
+
+def _is_source(path: Path, cfg: Config) -> bool:
+    """Whether the config was read from this file, or inherits from it."""
+    # mmengine puts each file's name on a line above its text.
+    names = {cfg.filename or '', *cfg.text.splitlines()}
+    files = (x for x in names if x.endswith('.py') and os.path.isfile(x))
+    return path.exists() and any(map(path.samefile, files))
+
+
+def _is_dump(path: Path) -> bool:
+    """Whether a Runner wrote it, which puts the same text beside its log."""
+    copies = path.parent.glob('*/vis_data/config.py')
+    return path.is_file() and any(filecmp.cmp(path, x, False) for x in copies)
 
 
 def _saved_files(runner: Runner) -> list[Path]:
     """List the checkpoints that a run has left, and ``last_checkpoint``."""
     work_dir = Path(runner.work_dir)
-    folders, patterns = {work_dir}, [OF_A_RUN.pattern, r'best_.+\.pth']
+    folders, patterns = {work_dir}, [f'(best_.+_)?{CHECKPOINT_NAME.pattern}']
     for hook in runner.hooks:
         if isinstance(hook, CheckpointHook):
             if hook.out_dir is not None:
@@ -138,9 +181,9 @@ def _move_aside(runner: Runner, files: list[Path]) -> None:
             shutil.move(path, target)
     for path in files:
         if path.name == latest and path.parent != work_dir:
-            (aside / POINTER).write_text(str(path.parent / name / latest))
+            _write(aside / POINTER, os.fsencode(path.parent / name / latest))
     if shared:
-        (work_dir / POINTER).write_text(str(source))
+        _write(work_dir / POINTER, os.fsencode(source))
     places = ' and '.join(sorted(str(folder / name) for folder in folders))
     runner.logger.warning(
         f'{runner.work_dir} held an earlier run. Its checkpoints and config '
@@ -160,7 +203,7 @@ def _follow_moved_files(runner: Runner, moved: dict[Path, str]) -> None:
         if target := moved.get(Path(text).expanduser().resolve()):
             runner.logger.warning(
                 f'The config names {text}, which is now {target}. '
-                f'{config_path(runner)} has the new path.'
+                f'{_config_path(runner)} has the new path.'
             )
         return target or text
 
@@ -173,7 +216,7 @@ def _copy_configs(work_dir: Path, aside: Path) -> None:
     for path in work_dir.glob('*.py'):
         if re.search(rb'^work_dir = ', code := path.read_bytes(), re.M):
             line = escape(f'work_dir = {str(aside)!a}\n')
-            (aside / path.name).write_bytes(code + line.encode())
+            _write(aside / path.name, code + line.encode())
 
 
 def _best_names(runner: Runner) -> list[str]:
@@ -182,3 +225,8 @@ def _best_names(runner: Runner) -> list[str]:
         for key, path in runner.message_hub.runtime_info.items()
         if key.startswith('best_ckpt')
     ]
+
+
+def _write(path: Path, content: bytes) -> None:
+    with atomic_file(path) as partial:
+        partial.write_bytes(content)

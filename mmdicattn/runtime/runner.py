@@ -1,33 +1,33 @@
 """Preparing a config for the stock Runner, and building the Runner."""
 
 import gc
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import mmengine
 from mmengine.config import Config
 from mmengine.device import get_device
-from mmengine.dist import get_backend, get_world_size
-from mmengine.runner import Runner
 from mmengine.utils import import_modules_from_strings
 from torch import distributed
 
 from mmdicattn.checkpoint.reading import missing_checkpoint
-from mmdicattn.compat.runner_settings import log_heading, use_pinned_batches
+from mmdicattn.compat.patching import combined
+from mmdicattn.compat.runner_settings import use_pinned_batches
 from mmdicattn.engine.helpers import unwrap_model
+from mmdicattn.engine.runner import Runner
 
 from .config import ConfigLike, config_name, config_stem, load_config
 from .device import (
     check_run,
-    device_name,
     device_type,
     fallback_warning,
     on_device,
     select_device,
 )
+from .start_log import StartLog
 
 
 def runner_config(
@@ -98,10 +98,17 @@ def _uses_amp(cfg: Config, split: str) -> bool:
 
 
 def require_checkpoint(checkpoint: str | Path) -> str:
+    """Fail early, except across nodes, where only the first needs the file."""
     name = str(checkpoint)
-    if '://' not in name and not Path(name).expanduser().is_file():
+    is_local = '://' not in name and not _is_on_later_node()
+    if is_local and not Path(name).expanduser().is_file():
         raise missing_checkpoint(name)
     return name
+
+
+def _is_on_later_node() -> bool:
+    ranks = 'NODE_RANK', 'GROUP_RANK', 'SLURM_NODEID', 'OMPI_COMM_WORLD_RANK'
+    return any(os.environ.get(name, '0') not in ('', '0') for name in ranks)
 
 
 @contextmanager
@@ -109,23 +116,40 @@ def running(cfg: Config, split: str, device: str | None) -> Iterator[Runner]:
     """Yield a Runner on a checked device, to train or to test with."""
     with on_device(device):
         chosen = select_device(device, cfg.launcher)
-        with log_heading(partial(_summary, cfg, split, chosen)):
-            if 'runner_type' in cfg:
-                runner = mmengine.RUNNERS.build(cfg)
-            else:
-                runner = Runner.from_cfg(cfg)
-        # Warn after the config has been logged, so that the user sees it.
-        if not device and (warning := fallback_warning()):
-            runner.logger.warning(warning)
-        if cfg[f'{split}_dataloader'].get('pin_memory'):
-            use_pinned_batches(runner.model)
-        try:
-            yield runner
-        except SystemExit:  # SafeStopHook raises it in every process.
-            _end_process_group(runner)
-            raise
+        log = StartLog(chosen)
+        with log.diverting_warnings():
+            runner = _build(cfg, log)
+            if not device and (warning := fallback_warning()):
+                runner.logger.warning(warning)
+            if cfg[f'{split}_dataloader'].get('pin_memory'):
+                use_pinned_batches(runner.model)
+            try:
+                yield runner
+            except SystemExit:  # SafeStopHook raises it in every process.
+                _end_process_group(runner)
+                raise
     # An error skips this, which could hang while the other processes wait.
     _end_process_group(runner)
+
+
+def _build(cfg: Config, log: StartLog) -> Runner:
+    """Build our Runner, whichever project the config is from."""
+
+    class CommandRunner(Runner):
+        def build_logger(self, *args: Any, **kwargs: Any) -> Any:
+            log.attach(logger := super().build_logger(*args, **kwargs))
+            return logger
+
+    name = cfg.get('runner_type', 'Runner')
+    kind = mmengine.RUNNERS.get(name) if isinstance(name, str) else name
+    if not (kind and issubclass(kind, mmengine.runner.Runner)):
+        raise ValueError(
+            f"runner_type is {name}, and must be mmengine's Runner or a "
+            "registered subclass of it. Use its own project's scripts."
+        )
+    runner = combined(CommandRunner, kind).from_cfg(cfg)
+    runner.register_hook(log)
+    return runner
 
 
 def _end_process_group(runner: Runner) -> None:
@@ -139,15 +163,3 @@ def _end_process_group(runner: Runner) -> None:
     runner.model = unwrap_model(runner)
     gc.collect()  # A compiled wrapper is part of a reference cycle.
     distributed.destroy_process_group()
-
-
-def _summary(cfg: Config, split: str, device: str) -> str:
-    processes = get_world_size()
-    backend = get_backend() or 'none'
-    batch = processes * cfg[f'{split}_dataloader'].get('batch_size', 1)
-    if split == 'train':
-        batch *= cfg.optim_wrapper.get('accumulative_counts', 1)
-    return (
-        f'Device: {device_name(device)}; backend: {backend}; processes: '
-        f'{processes}; total batch: {batch}'
-    )

@@ -13,6 +13,7 @@ from .heads import (
     SegformerHead,
     SegmenterMaskTransformerHead,
 )
+from .losses import CrossEntropyLoss, FocalLoss, LovaszLoss
 from .metric import IoUMetric
 from .preprocessor import BandPreprocessor
 from .pyramid_head import PyramidHead
@@ -21,15 +22,18 @@ from .segmentor import EncoderDecoder, SegTTAModel
 __all__ = [
     'BandPreprocessor',
     'CamVidDataset',
+    'CrossEntropyLoss',
     'DicAttnHead',
     'DubaiDataset',
     'EncoderDecoder',
     'FCNHead',
+    'FocalLoss',
     'IoUMetric',
     'LightHamHead',
     'LoadCrop',
     'LoadImage',
     'LoadMask',
+    'LovaszLoss',
     'PyramidHead',
     'RandomCrop',
     'Resize',

@@ -13,8 +13,10 @@ from torch import Tensor, nn
 from mmdicattn.layers import DicAttn2d
 from mmdicattn.registry import MODELS
 
+from . import losses
 from .cross_entropy import enlarged_cross_entropy
 
+_CROSS_ENTROPIES = CrossEntropyLoss, losses.CrossEntropyLoss
 _EPS = torch.finfo(torch.float32).eps  # mmseg adds it to its counts.
 
 
@@ -54,7 +56,7 @@ class FastLossMixin:
 
 def _check_one_output(criteria: Any) -> None:
     for x in criteria.modules():
-        if type(x) is not CrossEntropyLoss:
+        if type(x) not in _CROSS_ENTROPIES:
             continue
         has_several = x.class_weight is not None and len(x.class_weight) > 1
         if has_several or not x.use_sigmoid:
@@ -67,7 +69,7 @@ def _check_one_output(criteria: Any) -> None:
 
 def _is_plain_cross_entropy(criterion: Any) -> bool:
     return (
-        type(criterion) is CrossEntropyLoss
+        type(criterion) in _CROSS_ENTROPIES
         and not (criterion.use_sigmoid or criterion.use_mask)
         and criterion.reduction == 'mean'
     )

@@ -5,11 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
-from mmengine.hooks import Hook
-from mmengine.runner import Runner
 
-from mmdicattn.checkpoint.reading import read_checkpoint
-from mmdicattn.compat.latest import has_saved, last_saved, warn_of_nothing
+from mmdicattn.checkpoint.latest import has_saved, last_saved
+from mmdicattn.engine.work_dir import WorkDirHook
 from mmdicattn.runtime.config import ConfigLike
 from mmdicattn.runtime.data_folders import require_data_folders
 from mmdicattn.runtime.launch import launch
@@ -24,6 +22,7 @@ def train(
     resume: str | Path | None = None,
     no_validate: bool = False,
     auto_scale_lr: bool = False,
+    overwrite: bool = False,
     work_dir: str | Path | None = None,
     cfg_options: Mapping[str, Any] | None = None,
     device: str | None = None,
@@ -41,6 +40,8 @@ def train(
             latest. Defaults to None, which starts a new run.
         no_validate: Whether to skip validation.
         auto_scale_lr: Whether to scale the learning rate with the total batch.
+        overwrite: Whether the config that is written to the work folder may
+            replace a file that no training wrote.
         work_dir: The folder for logs and checkpoints. Defaults to the
             config's, or else to ``work_dirs/CONFIG``.
         cfg_options: Overrides, such as ``{'train_cfg.max_iters': 100}``.
@@ -61,12 +62,11 @@ def train(
     cfg = train_config(**arguments)
     if nproc and launcher == 'none':
         return launch(train, arguments)
-    if cfg.get('resume') and cfg.get('load_from'):
-        read_checkpoint(cfg.load_from)  # It refuses a damaged file.
     with running(cfg, 'train', device) as runner:
-        if resume is not None and not cfg.resume:
-            runner.register_hook(_NothingToResume())
-        runner.train()
+        for hook in runner.hooks:  # Not in the config, which is dumped.
+            if isinstance(hook, WorkDirHook):
+                hook.overwrite |= overwrite
+        runner.train(resume_latest=resume == 'auto')
     return last_saved(runner.work_dir) or None
 
 
@@ -75,15 +75,11 @@ def train_config(
     *,
     resume: str | Path | None = None,
     auto_scale_lr: bool = False,
+    overwrite: bool = False,
     **options: Any,
 ) -> Config:
     """Return the config that :func:`train` runs for the same arguments."""
     cfg = runner_config(config, 'train', **options)
-    # A config of another project, or an earlier release, has no such hook.
-    cfg.default_hooks = {
-        'work_dir_guard': dict(type='mmdicattn.WorkDirHook'),
-        **(cfg.get('default_hooks') or {}),
-    }
     if resume == 'auto' and has_saved(cfg.work_dir):
         cfg.resume, cfg.load_from = True, None  # The Runner finds the latest.
     elif resume == 'auto':  # The config's starting weights still apply.
@@ -99,10 +95,3 @@ def train_config(
         cfg.auto_scale_lr.enable = True
     require_data_folders(cfg, 'train', 'val')
     return cfg
-
-
-class _NothingToResume(Hook):
-    """Warns after the config and the weights are logged, to be seen."""
-
-    def before_train(self, runner: Runner) -> None:
-        warn_of_nothing(runner.work_dir)

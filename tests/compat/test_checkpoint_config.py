@@ -1,16 +1,12 @@
 """No text in a checkpoint is run, and no module that it names is imported."""
 
-import runpy
 import sys
-from importlib import import_module
-from pathlib import Path
 
 import pytest
 import torch
-from helpers import CONFIGS, cli
+from helpers import CONFIGS, cli, stock
 from mmengine.config import Config
 from mmengine.runner import CheckpointLoader
-from mmseg.apis import MMSegInferencer
 
 from mmdicattn.compat.plain_config import check_plain
 
@@ -42,21 +38,15 @@ def with_text(task, text, path):
 
 
 @pytest.mark.parametrize('task', RUNS)
-def test_the_stock_tools_run_no_text(
-    task, project, marker, tmp_path, monkeypatch
-):
+def test_the_stock_tools_run_no_text(task, project, marker, tmp_path):
     host, options = RUNS[task]
     path = with_text(task, CODE, tmp_path / 'a.pth')
-    tools = Path(import_module(host).__file__).parent / '.mim/tools'
     flags = '--work-dir', str(tmp_path / 'run'), '--cfg-options', *options
     resume = ['--resume'] if task == 'seg' else ['--resume', path]
-    monkeypatch.setenv('LOCAL_RANK', '0')
-    for tool, *args in [
-        ('train', *resume, *flags, f'load_from={path}'),
-        ('test', path, *flags),
-    ]:
-        monkeypatch.setattr(sys, 'argv', [tool, f'{task}.py', *args])
-        runpy.run_path(str(tools / f'{tool}.py'), run_name='__main__')
+    stock(
+        'train', f'{task}.py', *resume, *flags, f'load_from={path}', host=host
+    )
+    stock('test', f'{task}.py', path, *flags, host=host)
     assert (tmp_path / 'run/last_checkpoint').exists()
     assert not marker.exists()
 
@@ -71,19 +61,11 @@ def test_resuming_reads_the_text_as_data(project, marker, tmp_path):
     assert marker.exists()
 
 
-def test_an_inferencer_builds_the_recorded_model(project, marker, tmp_path):
-    text = "custom_imports = dict(imports=['marks', 'mmdicattn.seg'])"
-    path = with_text('seg', text, tmp_path / 'a.pth')
-    image = 'data/ade/ADEChallengeData2016/images/validation/0.jpg'
-    alone, with_config = (
-        MMSegInferencer(config, path)(image)['predictions']
-        for config in (None, 'seg.py')
-    )
-    assert (alone == with_config).all() and not marker.exists()
-
+def test_predict_runs_no_text(project, marker, tmp_path):
     path = with_text('seg', CODE, tmp_path / 'b.pth')
-    with pytest.raises(ValueError, match='holds code'):
-        MMSegInferencer(None, path)
+    image = 'data/ade/ADEChallengeData2016/images/validation/0.jpg'
+    with pytest.raises(SystemExit, match='holds code'):
+        cli('predict', path, image, '--out-dir', tmp_path / 'out')
     assert not marker.exists()
 
 

@@ -1,7 +1,7 @@
 import importlib
 import pickle
 import sys
-from importlib import metadata
+from collections import Counter
 from unittest import mock
 
 import numpy as np
@@ -14,11 +14,13 @@ from mmengine.dist import utils as dist_utils
 from mmengine.hooks import Hook
 from mmengine.logging import HistoryBuffer
 from mmengine.optim import AmpOptimWrapper, OneCycleLR, OptimWrapper
-from mmengine.runner import CheckpointLoader, IterBasedTrainLoop, Runner
+from mmengine.runner import CheckpointLoader, Runner
 from mmseg.datasets import ADE20KDataset
 from yapf.yapflib import yapf_api
 
 from mmdicattn import compat
+from mmdicattn.checkpoint.reading import load_safely, read_checkpoint
+from mmdicattn.compat.config_text import EscapedConfig
 from mmdicattn.import_hooks import PATCHES, apply_patches
 
 IMPORTS = """
@@ -61,16 +63,11 @@ def test_patching_again_changes_nothing():
     def state():
         return (
             ext_loader.load_ext,
-            HistoryBuffer.__getstate__,
             CheckpointLoader.load_checkpoint,
             dist_utils._init_dist_pytorch,
             AmpOptimWrapper.__init__,
             OptimWrapper.update_params,
-            IterBasedTrainLoop.run,
             Config._get_cfg_path,
-            Config.pretty_text,
-            Runner.resume,
-            set(torch.serialization.get_safe_globals()),
         )
 
     before = state()
@@ -87,24 +84,23 @@ def test_a_missing_operator_fails_when_called_and_others_still_load():
     assert present is sys.modules['mmcv.image']
 
 
-@pytest.mark.parametrize('patched', [True, False], ids=['ours', 'plain'])
-def test_checkpoints_load_with_safe_loading_on(tmp_path, monkeypatch, patched):
-    if not patched:
-        plain = HistoryBuffer.__getstate__.__wrapped__
-        monkeypatch.setattr(HistoryBuffer, '__getstate__', plain)
+@pytest.mark.parametrize(
+    'load', [CheckpointLoader.load_checkpoint, load_safely]
+)
+def test_mmengines_own_checkpoints_load(tmp_path, load):
     path = str(tmp_path / 'run.pth')
-    torch.save([HistoryBuffer([1.0, 3.0], [1, 1]), np.float32(0.5)], path)
-    history, score = CheckpointLoader.load_checkpoint(path)
-    assert (history.statistics('mean'), score) == (2.0, 0.5)
-    if patched:
-        assert torch.load(path, weights_only=True)[0].max() == 3.0
+    others = [Counter([8, 11]), {1}, b'ab', slice(2), torch.device('cpu')]
+    content = HistoryBuffer([1.0, 3.0], [1, 1]), np.float32(0.5), others
+    torch.save(content, path)
+    history, *rest = load(path)
+    assert (history.statistics('mean'), *rest) == (2.0, 0.5, others)
 
 
 def test_a_one_cycle_schedule_loads(tmp_path):
     optimizer = torch.optim.SGD(torch.nn.Linear(1, 1).parameters())
     state = OneCycleLR(optimizer, eta_max=1.0, total_steps=9).state_dict()
     torch.save(state, tmp_path / 'run.pth')
-    assert CheckpointLoader.load_checkpoint(str(tmp_path / 'run.pth')) == state
+    assert load_safely(tmp_path / 'run.pth') == state
 
 
 class Calls:
@@ -118,10 +114,19 @@ class Calls:
 @pytest.mark.parametrize(
     'content', [Calls(print, 'ran'), Calls(getattr, HistoryBuffer, '__init__')]
 )
-def test_a_checkpoint_still_cannot_reach_code(tmp_path, content):
-    torch.save(content, tmp_path / 'bad.pth')
+@pytest.mark.parametrize('zipped', [True, False])
+def test_a_checkpoint_cannot_reach_code(tmp_path, content, zipped):
+    path = tmp_path / 'bad.pth'
+    torch.save(content, path, _use_new_zipfile_serialization=zipped)
     with pytest.raises(pickle.UnpicklingError):
-        CheckpointLoader.load_checkpoint(str(tmp_path / 'bad.pth'))
+        load_safely(path)
+
+
+@pytest.mark.filterwarnings('ignore:.*(TorchScript|torch.jit)')
+def test_torchscript_is_code_too(tmp_path):
+    torch.jit.trace(torch.nn.ReLU(), torch.ones(1)).save(tmp_path / 'a.pth')
+    with pytest.raises(ValueError, match='TorchScript'):
+        read_checkpoint(str(tmp_path / 'a.pth'))
 
 
 def test_nor_can_a_downloaded_one(tmp_path, monkeypatch):
@@ -131,7 +136,7 @@ def test_nor_can_a_downloaded_one(tmp_path, monkeypatch):
     cache.mkdir(parents=True)
     torch.save([HistoryBuffer([2.0], [1])], cache / 'good.pth')
     torch.save(Calls(print, 'ran'), cache / 'bad.pth')
-    load = CheckpointLoader.load_checkpoint
+    load = load_safely
     with mock.patch('torch.hub.download_url_to_file', None):
         assert load('http://localhost/good.pth')[0].mean() == 2
         with pytest.raises(pickle.UnpicklingError):
@@ -152,11 +157,6 @@ def test_the_fork_needs_stand_in_operators_for_mmdet_alone(monkeypatch, mmdet):
     assert (ext_loader.load_ext is not plain) == mmdet
 
 
-def test_only_a_host_that_rereads_on_resuming_is_patched():
-    on_the_fork = any(metadata.distributions(name='onedl-mmengine'))
-    assert hasattr(IterBasedTrainLoop.run, '__wrapped__') != on_the_fork
-
-
 @pytest.mark.parametrize('classes, formats', [(20, 1), (4096, 0)])
 def test_only_a_short_config_is_formatted(classes, formats, tmp_path):
     names = ['{{ a }}', *map(str, range(1, classes))]
@@ -164,7 +164,7 @@ def test_only_a_short_config_is_formatted(classes, formats, tmp_path):
     with mock.patch.object(
         yapf_api, 'FormatTree', wraps=yapf_api.FormatTree
     ) as yapf:
-        Config(values).dump(tmp_path / 'dump.py')
+        EscapedConfig(values).dump(tmp_path / 'dump.py')
     assert yapf.call_count == formats
     assert Config.fromfile(tmp_path / 'dump.py').to_dict() == values
 

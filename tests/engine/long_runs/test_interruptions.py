@@ -14,9 +14,9 @@ from helpers import cli, logged
 from mmengine.config import Config
 from mmengine.hooks import CheckpointHook, IterTimerHook
 from mmengine.optim import OptimWrapper
-from mmengine.runner import find_latest_checkpoint
-from mmengine.runner import runner as runner_module
 from mmseg.datasets import ADE20KDataset
+
+from mmdicattn.checkpoint.latest import find_latest
 
 LAST = dict(seg='iter_12.pth', cls='epoch_3.pth')
 KEEP_ONE = 'default_hooks.checkpoint.max_keep_ckpts=1'
@@ -48,7 +48,7 @@ def saved(folder):
 def test_a_kill_loses_nothing_whatever_the_workers(train, resume_and_compare):
     assert train('seg', fault=at_step(7, send(signal.SIGKILL))).code == -9
     output = resume_and_compare('seg', 'train_dataloader.num_workers=0')
-    assert 'resumed epoch: 0, iter: 4' in output
+    assert 'Resuming at step 4' in output
 
 
 def test_a_kill_in_the_middle_of_a_save(train, resume_and_compare, tmp_path):
@@ -88,7 +88,7 @@ def test_every_moment_has_an_intact_last_and_one_best(train, tmp_path):
     run.rename(tmp_path / 'gone')
     steps, bests = [], set()
     for moment in sorted(tmp_path.glob('moment*')):
-        latest = runner_module.find_latest_checkpoint(str(moment))
+        latest = find_latest(str(moment))
         steps.append(torch.load(latest)['meta']['iter'])
         (best,) = moment.glob('best*')
         bests.add(torch.load(best)['meta']['iter'])
@@ -102,7 +102,7 @@ def test_a_full_disk(train, resume_and_compare, tmp_path):
 
     ended = train('seg', KEEP_ONE, fault=at_step(8, fill))
     assert ended.code == 1 and 'Traceback' not in ended.output
-    assert 'Earlier checkpoints are kept. Not saved' in ended.output
+    assert f"Not written: '{tmp_path}/run/iter_8.pth'" in ended.output
     assert not [*(tmp_path / 'run').glob('.*.partial')]
     resume_and_compare('seg', KEEP_ONE)
 
@@ -121,7 +121,7 @@ def test_sigterm_saves_and_exits(
 ):
     ended = train(task, fault=at_step(step, send(signal.SIGTERM), stage))
     assert ended.code == 143, ended.output[-3000:]
-    latest = find_latest_checkpoint(tmp_path / 'run')
+    latest = find_latest(tmp_path / 'run')
     assert torch.load(latest)['meta']['iter'] == step
     resume_and_compare(task)
 
@@ -162,7 +162,7 @@ def test_a_last_validation_that_was_cut_off_is_run(
 def test_a_validation_that_the_checkpoint_holds_is_not_repeated(train):
     train('seg', BEST, fault=at_step(5, send(signal.SIGKILL)))
     output = train('seg', BEST, resume=True).output
-    assert 'iter: 4' in output and output.count('per class results') == 2
+    assert 'at step 4' in output and output.count('per class results') == 2
 
 
 @pytest.mark.parametrize('both', [False, True], ids=['one', 'two_left'])

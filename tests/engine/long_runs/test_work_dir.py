@@ -2,21 +2,16 @@
 
 import errno
 import os
-import runpy
 import shutil
 import signal
-import sys
-from pathlib import Path
 
-import mmseg
 import pytest
 import torch
 from faults import at_step, forked, send
-from helpers import cli, forget_runners, weights
+from helpers import cli, stock, weights
 from mmengine.config import Config
 from mmengine.hooks import IterTimerHook
 
-STOCK_TOOLS = Path(mmseg.__file__).parent / '.mim/tools'
 SHORT = 'train_cfg.max_iters=4', 'train_dataloader.num_workers=0'
 BEST = 'default_hooks.checkpoint.save_best=aAcc'
 
@@ -35,14 +30,6 @@ def contents(folder):
 
 def saved(folder):
     return sorted(path.name for path in folder.glob('*.pth'))
-
-
-def stock(tool, *args):
-    forget_runners()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sys, 'argv', [tool, *map(str, args)])
-        patch.setenv('LOCAL_RANK', '0')
-        runpy.run_path(str(STOCK_TOOLS / f'{tool}.py'), run_name='__main__')
 
 
 @pytest.fixture
@@ -93,16 +80,60 @@ def test_going_back_past_the_best_ends_with_a_best(project, command, tmp_path):
     assert len([*tmp_path.glob('best_*')]) == 1
 
 
-def test_a_disk_without_locks_gets_a_warning(
-    project, command, tmp_path, monkeypatch
+@pytest.mark.parametrize('code', [errno.ENOLCK, errno.ENOSYS])
+def test_without_locks_a_killed_run_resumes_on_another_node(
+    code, train, monkeypatch
 ):
     def refuse(*_):
-        raise OSError(errno.ENOLCK, 'No locks available')
+        raise OSError(code, os.strerror(code))
 
     monkeypatch.setattr('fcntl.flock', refuse)
-    cli(*command('seg', tmp_path, *SHORT))
-    assert saved(tmp_path) == ['iter_4.pth']
-    assert 'cannot be locked' in max(tmp_path.glob('*/*.log')).read_text()
+    assert train('seg', fault=at_step(5, send(signal.SIGKILL))).code == -9
+    monkeypatch.setattr('socket.gethostname', lambda: 'another-node')
+    ended = train('seg', resume=True)
+    assert ended.code == 0 and 'cannot be locked' in ended.output
+
+
+@pytest.mark.parametrize('tool', [cli, stock], ids=['ours', 'stock'])
+@pytest.mark.parametrize('how', ['itself', 'link', 'base'])
+def test_a_config_is_never_replaced_by_its_dump(
+    how, tool, command, project, tmp_path
+):
+    _, config, *flags = command('seg', tmp_path, *SHORT)
+    own = given = shutil.copy(config, tmp_path / 'seg.py')
+    if how != 'itself':
+        (given := tmp_path / 'other/seg.py').parent.mkdir()
+    if how == 'link':
+        given.symlink_to(own)
+    elif how == 'base':
+        given.write_text("_base_ = '../seg.py'")
+    tool('train', given, *flags, *['--overwrite'] * (tool is cli))
+    tool('test', given, tmp_path / 'iter_4.pth', *flags)
+    assert own.read_text() == config.read_text()
+
+
+def test_a_file_with_the_configs_name_stops_the_run(
+    project, command, tmp_path
+):
+    (own := tmp_path / 'seg.py').write_text('mine = 1')
+    (best := tmp_path / 'best_model.pth').write_text('mine too')
+    with pytest.raises(SystemExit, match='seg.py.*--overwrite'):
+        cli(*command('seg', tmp_path, *SHORT))
+    assert own.read_text() == 'mine = 1'
+    cli(*command('seg', tmp_path, *SHORT, flags=['--overwrite']))
+    assert 'model' in Config.fromfile(own) and best.exists()
+    assert 'overwrite' not in own.read_text()
+
+
+def test_an_edited_dump_is_kept(run, command):
+    edited = (run / 'seg.py').read_text() + '# A note.\n'
+    (run / 'seg.py').write_text(edited)
+    longer = *SHORT, 'train_cfg.max_iters=13'
+    cli(*command('seg', run, *longer, flags=['--resume']))
+    with pytest.raises(SystemExit, match='seg.py.*--overwrite'):
+        cli(*command('seg', run, *SHORT))
+    assert (run / 'seg.py').read_text() == edited
+    assert 'iter_13.pth' in saved(run)
 
 
 def test_our_command_guards_a_config_without_the_hook(run):
