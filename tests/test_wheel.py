@@ -18,17 +18,6 @@ BUILD_FILES = [
     'requirements.txt',
     'setup.py',
 ]
-# Run pytest, and then check where each of our modules came from. An editable
-# install would supply any that the wheel lacks.
-PYTEST_ON_THE_WHEEL = """
-import sys, pytest
-site, *arguments = sys.argv[1:]
-assert pytest.main(arguments) == 0
-assert 'mmdicattn' in sys.modules
-for name, module in list(sys.modules.items()):
-    if name.split('.')[0] == 'mmdicattn':
-        assert module.__file__.startswith(site), module
-"""
 
 
 def clone(source):
@@ -83,24 +72,22 @@ def test_carries_every_file_with_its_mode(site, folder):
     assert listing(site / 'mmdicattn/.mim' / folder.name) == listing(folder)
 
 
-@pytest.mark.parametrize(
-    'name',
-    [
-        '.mim/model-index.yml',
-        'py.typed',
-        'workflows/inspect/page.html',
-        'io/base.html',
-    ],
-)
-def test_carries_its_other_data(site, name):
-    shipped, source = (root / 'mmdicattn' / name for root in (site, ROOT))
-    assert shipped.read_bytes() == source.read_bytes()
+def test_carries_the_whole_package_as_it_is(site):
+    """So what the other tests show of the clone holds for the wheel."""
 
+    def contents(root):
+        package = root / 'mmdicattn'
+        paths = (x.relative_to(package) for x in package.rglob('*'))
+        return {
+            path: (package / path).read_bytes()
+            for path in paths
+            if (package / path).is_file()
+            and {'.mim', '__pycache__'}.isdisjoint(path.parts)
+        }
 
-def test_passes_the_release_tests(site, tmp_path):
-    flags = ['-q', '-p', 'no:cacheprovider', '--basetemp', tmp_path / 'tmp']
-    command = [sys.executable, '-c', PYTEST_ON_THE_WHEEL, site, *flags]
-    run(*command, ROOT / 'tests/release', cwd=tmp_path, PYTHONPATH=site)
+    assert contents(site) == contents(ROOT)
+    index = 'mmdicattn/.mim/model-index.yml'
+    assert (site / index).read_bytes() == (ROOT / index).read_bytes()
 
 
 def test_serves_mim_and_a_base_by_name(site, project, tmp_path):

@@ -8,6 +8,8 @@ from mmengine.registry import DefaultScope
 from torch import nn
 
 import mmdicattn
+import mmdicattn.points
+import mmdicattn.seg
 from mmdicattn import peers, replace_attention
 
 
@@ -32,6 +34,17 @@ def segmenter(head, **settings):
     return ours(
         'EncoderDecoder',
         backbone=dict(type='mmdicattn.DicAttnViT', **VIT),
+        decode_head=dict(type=f'mmdicattn.{head}', **sizes, **settings),
+    )
+
+
+def pyramid(head, **settings):
+    widths = [4, 8, 8, 8]
+    arch = dict(embed_dims=widths, depths=[1] * 4, mlp_ratio=1)
+    sizes = dict(in_channels=widths, channels=8, num_classes=3)
+    return ours(
+        'EncoderDecoder',
+        backbone=dict(type='mmdicattn.DicAttnPyramid', arch=arch),
         decode_head=dict(type=f'mmdicattn.{head}', **sizes, **settings),
     )
 
@@ -142,6 +155,11 @@ MODELS = {
             embed_dims=8,
         ),
         IMAGES,
+    ),
+    'pyramid': (pyramid('PyramidHead'), (wave(2, 3, 40, 64),)),
+    'pyramid_segformer': (
+        pyramid('SegformerHead', in_index=[0, 1, 2, 3]),
+        (wave(2, 3, 40, 64),),
     ),
     'replaced_mmseg_vit': (
         replaced('VisionTransformer', **VIT, num_heads=2),

@@ -1,115 +1,61 @@
-"""Write the folder that pins a release, named after its version.
+"""Store the files that a release writes, in a folder named after its commit.
 
 With a checkout of that release, and from this repository's tests/ folder:
 
-    PYTHONPATH=CHECKOUT python -m release.pin
+    PYTHONPATH=CHECKOUT python -m release.pin COMMIT
 
-Never write an earlier release's folder again to make a test pass.
+Then add the commit to ``project.RELEASES``. The project below need hold only
+the kinds of file that have changed since the release before. Never write an
+earlier release's folder again to make a test pass.
 """
 
-import inspect
 import json
 import lzma
 import os
 import pickle
-import pkgutil
 import shutil
 import signal
 import subprocess
 import sys
 import time
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import torch
 from helpers import COLOURS, cifar_batch, cli, noisy
 from PIL import Image
-from release import interface, project
+from release import project
 from release.models import MODELS, output, wave
 from transformers import ViTConfig, ViTModel
 
-import mmdicattn
+# Added to the generated config: a narrow model, and a short run.
+NARROW_PYRAMID = """
+model['backbone']['arch'] = dict(
+    embed_dims=[4, 8, 8, 8], depths=[1] * 4, mlp_ratio=1
+)
+model['decode_head'].update(in_channels=[4, 8, 8, 8], channels=8)
+train_cfg.update(max_iters=120, val_interval=115)
+default_hooks['checkpoint'].update(interval=115)
+optim_wrapper['optimizer'].update(lr=0.02)
+"""
+# The training gets SIGTERM after its validation, shortly before its end.
+INTERRUPTED = """
+import os, signal, sys
+from mmengine.hooks import IterTimerHook
+from mmdicattn.cli import main
 
-OUT = Path(__file__).resolve().parent / mmdicattn.__version__
-PUBLIC = [
-    *['', '.cli', '.cls', '.engine', '.layers', '.models', '.ops'],
-    *['.ops.reference', '.peers', '.points', '.registry', '.seg'],
-]
-LAZY = [
-    *['DicAttnHead', 'EncoderDecoder', 'FCNHead', 'RandomCrop'],
-    'SegmenterMaskTransformerHead',
-]
+def before_train_iter(hook, runner, **kwargs):
+    hook._before_iter(runner, mode='train', **kwargs)
+    if runner.iter == 116:
+        os.kill(os.getpid(), signal.SIGTERM)
 
-
-def as_json(value, depth, indent=''):
-    """Give each entry a line of its own, down to that depth."""
-    if not depth:
-        return json.dumps(value)
-    lines = ',\n'.join(
-        f'{indent} "{key}": {as_json(item, depth - 1, indent + " ")}'
-        for key, item in value.items()
-    )
-    return f'{{\n{lines}\n{indent}}}'
-
-
-def write_json(name, content, depth=1):
-    (OUT / f'{name}.json').write_text(as_json(content, depth) + '\n')
+IterTimerHook.before_train_iter = before_train_iter
+main(sys.argv[1:])
+"""
 
 
-def pin_interface():
-    modules = [import_module(f'mmdicattn{name}') for name in PUBLIC]
-    names = {module.__name__: module.__all__ for module in modules}
-    write_json('names', names)
-    public = {f'{m}:{x}' for m, exported in names.items() for x in exported}
-    public |= {f'mmdicattn:{name}' for name in LAZY}
-
-    # An object is described once, however many names it has.
-    objects = {}
-    for name in sorted(public):
-        objects.setdefault(pkgutil.resolve_name(name), []).append(name)
-    registered = {}
-    for kind, registry in interface.registries().items():
-        for name, value in sorted(registry.module_dict.items()):
-            registered[f'{kind} {name}'] = (
-                objects[value][0]
-                if value in objects
-                else interface.signature(value)
-            )
-    write_json('registries', registered)
-    signatures, classes = {}, {}
-    for value, (name, *aliases) in objects.items():
-        if inspect.isfunction(value):
-            signatures[name] = interface.signature(value)
-        elif inspect.isclass(value):
-            bases = interface.foreign_bases(value)
-            classes[name] = dict(aliases=aliases, bases=bases)
-            for member, found in interface.members(value).items():
-                signatures[f'{name}.{member}'] = found
-    write_json('signatures', signatures)
-    write_json('classes', classes)
-
-    commands = interface.arguments()['argument 1']['choices']
-    flags = {f'mmdicattn {x}': interface.arguments(x) for x in commands}
-    write_json('flags', {'mmdicattn': interface.arguments(), **flags}, depth=2)
-    configs = interface.MIM / 'configs'
-    paths = sorted(p.relative_to(configs) for p in configs.rglob('[!_]*.py'))
-    write_json(
-        'configs',
-        {
-            str(path): None  # It inherits from a package that is optional.
-            if path.parts[0] == 'mmdet'
-            else interface.config_variables(path)
-            for path in paths
-        },
-    )
-    tools = sorted(p.name for p in interface.MIM.glob('tools/[!_]*'))
-    write_json('tools', dict(tools=tools))
-    return set(filter(inspect.isclass, objects))
-
-
-def pin_pickles(classes):
-    (OUT / 'pickles').mkdir()
+def pin_pickles(out):
+    (out / 'pickles').mkdir()
     for name, (build, inputs) in MODELS.items():
         model = build()
         model.eval()
@@ -124,21 +70,8 @@ def pin_pickles(classes):
         # The output must depend on the input, or it would pin little.
         assert result.std(0).norm() > 0.01 * result[0].norm(), name
         stored = dict(model=model, state=model.state_dict(), output=result)
-        with lzma.open(OUT / f'pickles/{name}.pt.xz', 'w') as file:
+        with lzma.open(out / f'pickles/{name}.pt.xz', 'w') as file:
             torch.save(stored, file)
-
-    for module in pkgutil.walk_packages(mmdicattn.__path__, 'mmdicattn.'):
-        if not module.name.endswith('__main__'):
-            found = vars(import_module(module.name)).values()
-            classes |= {
-                value
-                for value in filter(inspect.isclass, found)
-                if torch.nn.Module in value.__mro__
-            }
-    paths = {}
-    for value in sorted(filter(interface.is_ours, classes), key=repr):
-        paths.setdefault(value.__module__, []).append(value.__qualname__)
-    write_json('pickled_classes', paths)
 
 
 def write_data():
@@ -153,6 +86,13 @@ def write_data():
             Path('data', folder).mkdir(parents=True, exist_ok=True)
             image = Image.fromarray(pixels.astype(np.uint8))
             image.save(f'data/{folder}/{index}.png')
+    for index in range(8):
+        labels = np.tile(np.repeat(rng.permutation(2), 16), (32, 1))
+        labels[3 * index : 3 * index + 6, 12:20] = 2  # A rare class.
+        for kind, pixels in ('images', COLOURS[labels]), ('masks', labels):
+            Path('data/rare', kind).mkdir(parents=True, exist_ok=True)
+            image = Image.fromarray(pixels.astype(np.uint8))
+            image.save(f'data/rare/{kind}/{index}.png')
     folder = Path('data/cifar10/cifar-10-batches-py')
     folder.mkdir(parents=True)
     for name in [*(f'data_batch_{i}' for i in range(1, 6)), 'test_batch']:
@@ -184,14 +124,22 @@ def interrupt_reproduce():
     assert [p.name for p in project.FINAL.glob('*.pth')] == ['epoch_1.pth']
 
 
-def pin_project():
-    write_data()
-    folders = ['data/CamVid/train', 'data/CamVid/trainannot']
-    cli('new-config', *folders, '--model=xs', '--out=seg.py')
-    cli('new-config', 'data/photos', '--model=xs', '--out=cls.py')
-    train('seg', [*project.SEGMENTER, 'train_cfg.max_iters=20'])
-    train('cls', [*project.CLASSIFIER, 'train_cfg.max_iters=20'])
-    cli('export', *project.TRAINED['dumped segmenter'][:2], '--out=slim.pth')
+def interrupt_pyramid():
+    flags = ['--backbone=pyramid', '--model=xs', '--out=pyramid.py']
+    cli('new-config', 'data/rare/images', 'data/rare/masks', *flags)
+    config = Path('pyramid.py')
+    # With relative paths, the run finds the same data wherever it is unpacked.
+    text = config.read_text().replace(f'{project.HOME}/', '')
+    assert 'class_weight' in text
+    config.write_text(text + NARROW_PYRAMID)
+    command = [sys.executable, '-c', INTERRUPTED, *project.PYRAMID]
+    assert subprocess.run(command).returncode == 143
+    checkpoint = project.PYRAMID_FOLDER / 'interrupted.pth'
+    cli('export', config, checkpoint, '--out=pyramid.pth')
+    cli('export', config, checkpoint, '--out=pyramid.onnx')
+
+
+def convert():
     source = ViTConfig(
         hidden_size=8,
         num_hidden_layers=2,
@@ -203,9 +151,17 @@ def pin_project():
     )
     ViTModel(source).save_pretrained('vit')
     recipe = '--config=segmenter-converted_dicattn_camvid'
-    fit = ['--images', folders[0], '--steps=5', '--crops=8', '--keep=1']
+    fit = ['--images=data/CamVid/train', '--steps=5', '--crops=8', '--keep=1']
     cli('convert', 'vit', recipe, *fit)
     shutil.rmtree('vit')
+
+
+def pin_project(out):
+    write_data()
+    cli('new-config', 'data/photos', '--model=xs', '--out=cls.py')
+    train('cls', [*project.CLASSIFIER, 'train_cfg.max_iters=20'])
+    interrupt_pyramid()
+    convert()
     interrupt_reproduce()
     # Logs describe the machine, and no later command reads them.
     for folder in list(Path().rglob('20??????_??????')):
@@ -213,29 +169,37 @@ def pin_project():
     for log in list(Path().rglob('*.log')):
         log.unlink()
     # In an archive, no formatter or renaming can touch the stored configs.
-    shutil.make_archive(f'{OUT}/project', 'xztar')
+    shutil.make_archive(f'{out}/project', 'xztar')
 
-    expected = {'converted': project.features('work_dirs/converted/config.py')}
-    for name, (config, checkpoint, options) in project.TRAINED.items():
-        expected[f'{name} scores'] = project.scores(
-            config, checkpoint, options
-        )
-        if not options:
-            expected[name] = project.features(config, checkpoint)
+
+def results():
+    """Measure the stored files with the release that wrote them."""
+    found = {'converted': project.features('work_dirs/converted/config.py')}
+    for name in 'generated classifier', 'generated pyramid':
+        found[f'{name} scores'] = project.scores(*project.TRAINED[name])
+        found[name] = project.features(*project.TRAINED[name])
+    found['onnx labels'] = project.labels('pyramid.onnx')
+    cli(*project.PYRAMID)
+    last = project.PYRAMID_FOLDER / 'iter_120.pth'
+    found['resumed pyramid'] = project.features('pyramid.py', last)
+
     begun = project.FINAL / 'run.py', project.FINAL / 'epoch_1.pth'
-    expected['interrupted scores'] = project.scores(*begun)
+    found['interrupted scores'] = project.scores(*begun)
     cli(*project.REPRODUCE)
     final = project.FINAL / 'run.py', project.FINAL / 'epoch_2.pth'
-    expected['reproduced'] = project.features(*final)
-    expected['reproduced scores'] = project.scores(*final)
-    write_json('expected', expected)
+    found['reproduced'] = project.features(*final)
+    found['reproduced scores'] = project.scores(*final)
+    return found
 
 
 if __name__ == '__main__':
     torch.manual_seed(0)
-    OUT.mkdir()
-    pin_pickles(pin_interface())
+    out = project.FOLDER.resolve() / sys.argv[1]
+    out.mkdir()
+    pin_pickles(out)
     os.mkdir(project.HOME)
     os.chdir(project.HOME)
-    pin_project()
+    pin_project(out)
+    lines = (f' "{k}": {json.dumps(x)}' for k, x in results().items())
+    (out / 'expected.json').write_text('{\n' + ',\n'.join(lines) + '\n}\n')
     shutil.rmtree(project.HOME)

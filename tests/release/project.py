@@ -4,13 +4,18 @@ import json
 from pathlib import Path
 
 import mmengine
+import numpy as np
 import torch
 from helpers import cli
-from mmengine.config import Config
 from mmengine.registry import DefaultScope
 from mmengine.runner import load_checkpoint
+from PIL import Image
 from release.models import output, wave
 
+from mmdicattn.runtime.config import load_config
+
+FOLDER = Path(__file__).parent
+RELEASES = ['b7c23ce', '5faef46']  # Their commits, from the first to the last.
 # Generated configs hold absolute paths, so the project is written here.
 HOME = '/tmp/project'
 NARROW = ['model.backbone.embed_dims=8', 'model.backbone.num_layers=1']
@@ -30,6 +35,11 @@ REPRODUCE = [
 ]
 ROW = Path('work_dirs/reproduce/smoke/vit_dicattn_cifar10')
 FINAL = ROW / 'lr0.02-seed0'
+PYRAMID = [
+    *['train', 'pyramid.py', '--resume', '--cfg-options', *NO_WORKERS],
+    'default_hooks.logger.interval=1',
+]
+PYRAMID_FOLDER = Path('work_dirs/pyramid')
 
 # Each has a config, a checkpoint, and the options that it was trained with.
 TRAINED = {
@@ -42,6 +52,7 @@ TRAINED = {
         [],
     ),
     'slim weights': ('work_dirs/seg/seg.py', 'slim.pth', []),
+    'generated pyramid': ('pyramid.py', 'pyramid.pth', []),
 }
 
 
@@ -53,10 +64,18 @@ def scores(config, checkpoint, options=()):
     return {k: value for k, value in found.items() if not k.endswith('time')}
 
 
+def labels(model):
+    """Count each class in what ``predict`` gives for two images."""
+    out = Path(f'predicted-{Path(model).suffix[1:]}')
+    cli('predict', model, 'data/rare/images', '--out-dir', out)
+    maps = [np.array(Image.open(out / f'labels/{i}.png')) for i in range(2)]
+    return [np.bincount(x.ravel(), minlength=3).tolist() for x in maps]
+
+
 @torch.no_grad()
 def features(config, checkpoint=None, options=()):
     """Run the backbone, with the config's own weights if none are given."""
-    cfg = Config.fromfile(config)
+    cfg = load_config(config)
     pairs = (option.split('=') for option in options)
     cfg.merge_from_dict({key: int(value) for key, value in pairs})
     with DefaultScope.overwrite_default_scope(cfg.default_scope):
