@@ -1,47 +1,43 @@
 """Finding a config, and applying the user's overrides to it."""
 
 import copy
-import inspect
-import warnings
 from collections.abc import Mapping
 from os.path import expanduser
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from mmengine.config import Config
-from mmengine.runner import Runner
+from mmengine.utils import import_modules_from_strings
 
 from mmdicattn.checkpoint.config import config_from_checkpoint
-from mmdicattn.shipped import find_shipped, suggest
+from mmdicattn.migration import current_module
+from mmdicattn.shipped import find_shipped
+
+from .overrides import check_overrides
 
 # A file, the name of a shipped config, or a config that is already loaded.
 ConfigLike: TypeAlias = str | Path | Config
 
-# The top-level keys that the Runner or the tools read.
-_LIVE_KEYS = {
-    *inspect.signature(Runner).parameters,
-    'activation_checkpointing',
-    'compile',
-    'efficient_conv_bn_eval',
-    'find_unused_parameters',
-    'model_wrapper_cfg',
-    'runner_type',
-    'strategy',
-    'sync_bn',
-    'tta_model',
-    'tta_pipeline',
-}
-
 
 def load_config(
-    config: ConfigLike, options: Mapping[str, Any] | None = None
+    config: ConfigLike,
+    options: Mapping[str, Any] | None = None,
+    split: str | None = None,
 ) -> Config:
-    """Read a config, or copy a loaded one, and apply the overrides to it."""
+    """Read a config, or copy a loaded one, and apply the overrides to it.
+
+    ``split`` is 'train' or 'test', if the config is about to be run.
+    """
+    options = options or {}
     if isinstance(config, Config):
         cfg = copy.deepcopy(config)
     else:
         cfg = _read(str(config))
-    override(cfg, options or {})
+    override(cfg, options, split)
+    _migrate_imports(cfg)
+    # A loaded config may come from a checkpoint, which must import nothing.
+    if not isinstance(config, Config) or 'custom_imports.imports' in options:
+        _import_modules(cfg)
     if 'model' not in cfg:
         raise ValueError(
             f'{config_name(config)} has no `model`: it is incomplete.'
@@ -70,9 +66,10 @@ def config_stem(cfg: Config) -> str:
     return Path(cfg.filename or 'config').stem
 
 
-def override(cfg: Config, options: Mapping[str, Any]) -> None:
-    for key in options:
-        _check_key(key.split('.')[0], cfg)
+def override(
+    cfg: Config, options: Mapping[str, Any], split: str | None = None
+) -> None:
+    check_overrides(cfg, options, split)
     cfg.merge_from_dict(options)
     _check_width(cfg.get('model', {}))
 
@@ -90,7 +87,7 @@ def _read(name: str) -> Config:
     shipped = name.removeprefix('mmdicattn::')
     path = name if Path(name).is_file() else find_shipped(shipped)
     try:
-        return Config.fromfile(path)
+        return Config.fromfile(path, import_custom_modules=False)
     except ModuleNotFoundError as error:
         # This is how mmengine reports a base config of a missing project.
         if not str(error).endswith(' manually'):
@@ -102,20 +99,25 @@ def _read(name: str) -> Config:
         ) from None
 
 
-def _check_key(key: str, cfg: Config) -> None:
-    if key in _LIVE_KEYS:
+def _migrate_imports(cfg: Config) -> None:
+    imports = (cfg.get('custom_imports') or {}).get('imports')
+    if isinstance(imports, list):
+        cfg.custom_imports.imports = [current_module(str(x)) for x in imports]
+
+
+def _import_modules(cfg: Config) -> None:
+    if not (imports := cfg.get('custom_imports')):
         return
-    if key not in cfg:
+    try:
+        import_modules_from_strings(**imports)
+    except ImportError as error:
+        cause = error.__context__ or error  # mmengine's message drops it.
+        if not isinstance(cause, ModuleNotFoundError):
+            raise
         raise ValueError(
-            f'--cfg-options sets {key!r}, which is not a key of the config or '
-            f'of the Runner.{suggest(key, _LIVE_KEYS)}'
-        )
-    warnings.warn(
-        f'--cfg-options sets {key!r}, a variable that the config has already '
-        'substituted, so the Runner does not see the change. Set the keys '
-        'that use it, such as train_dataloader.dataset.pipeline.',
-        stacklevel=2,
-    )
+            f'The custom_imports of {config_name(cfg)} fail: {cause}. '
+            'Install it, or add its folder to PYTHONPATH.'
+        ) from error
 
 
 def _check_width(model: Mapping[str, Any]) -> None:

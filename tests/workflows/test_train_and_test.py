@@ -281,11 +281,6 @@ def test_a_mistake_gets_one_message(project, tmp_path, command, message):
         cli(*command.split(), '--work-dir', tmp_path)
 
 
-def test_overriding_a_plain_variable_warns(score):
-    with pytest.warns(UserWarning, match="'test_pipeline', a variable"):
-        score('seg', '--cfg-options', 'test_pipeline.1.scale=(8,8)')
-
-
 def test_too_few_working_gpus_is_an_error(project, monkeypatch):
     monkeypatch.setattr(torch.cuda, 'device_count', lambda: 2)
     with pytest.raises(SystemExit, match='2 GPUs that torch .* cannot use'):
