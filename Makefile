@@ -1,13 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
-ONEDL := .venv-onedl/bin
+CONDA := micromamba
+# The stacks share their import names, so each has its own environment.
+NEWEST ?= .venv-newest
+CLASSIC ?= .venv-classic
+ONEDL ?= .venv-onedl
 PYTEST_FLAGS ?= --numprocesses 2 --dist loadfile
 WORK_DIR ?= work_dirs/reproduce
 QUICK_TESTS := $(addprefix tests/,ops layers peers models io) \
-	tests/release/test_interface.py
+	tests/release/test_documented.py
+STACK_TESTS ?= tests/test_stack.py \
+	$(addprefix tests/,ops layers peers models seg inspection compat)
 REQUIREMENTS := requirements.txt $(wildcard requirements/*.txt)
 
-.PHONY: install demo test test-quick test-onedl lint docs results gpu-report
+.PHONY: install demo test test-quick test-newest test-classic test-onedl \
+	lint docs results gpu-report
 
 install: .venv/installed
 
@@ -16,12 +23,16 @@ install: .venv/installed
 	$(BIN)/python -m pip install -e '.[dev]'
 	touch $@
 
-# The fork uses OpenMMLab's import names, so it needs its own environment.
-.venv-onedl/installed: pyproject.toml $(REQUIREMENTS)
-	test -x $(ONEDL)/python || $(PYTHON) -m venv .venv-onedl
-	grep -hv '^mm' $(REQUIREMENTS) > $(@D)/requirements.txt
-	$(ONEDL)/python -m pip install -r $(@D)/requirements.txt
-	$(ONEDL)/python -m pip install --no-deps -e .
+$(CLASSIC)/installed: pyproject.toml $(REQUIREMENTS)
+	test -x $(@D)/bin/python || $(CONDA) create -y -p $(abspath $(@D)) \
+		--override-channels -c conda-forge python=3.10 pip 'numpy<2' \
+		'pytorch=2.1.*=cpu*' torchvision 'mmcv=2.1.0=cpu*'
+	$(@D)/bin/python -m pip install -e '.[classic,test]'
+	touch $@
+
+$(ONEDL)/installed: pyproject.toml $(REQUIREMENTS)
+	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install -e '.[onedl,test]'
 	touch $@
 
 demo: install
@@ -35,8 +46,20 @@ test-quick: install
 	$(BIN)/pytest $(PYTEST_FLAGS) $(QUICK_TESTS) \
 		-k 'not (triton or compile or export or graph)'
 
-test-onedl: .venv-onedl/installed
-	$(ONEDL)/pytest $(PYTEST_FLAGS)
+# uv ignores pip's constraints, and --upgrade follows each release of torch.
+test-newest:
+	test -x $(NEWEST)/bin/python || $(PYTHON) -m venv $(NEWEST)
+	$(NEWEST)/bin/python -m pip install uv
+	$(NEWEST)/bin/python -m uv pip install --upgrade -e '.[dev]'
+	$(NEWEST)/bin/pytest $(PYTEST_FLAGS) $(STACK_TESTS)
+
+# mmcv's operators must have survived the install, or RetinaNet's test skips.
+test-classic: $(CLASSIC)/installed
+	$(CLASSIC)/bin/python -c 'import torch, mmcv._ext; torch.ones(1).numpy()'
+	$(CLASSIC)/bin/pytest $(PYTEST_FLAGS) $(STACK_TESTS)
+
+test-onedl: $(ONEDL)/installed
+	$(ONEDL)/bin/pytest $(PYTEST_FLAGS) $(STACK_TESTS)
 
 docs: install
 	$(BIN)/mkdocs build

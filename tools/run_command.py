@@ -16,7 +16,10 @@ def _python() -> str:
         if (folder / 'pyvenv.cfg').exists():
             return str(folder / 'bin' / 'python')
     if find_spec('mmengine') is None:
-        sys.exit(f'mmdicattn is not installed. Run `make install` in {_ROOT}.')
+        sys.exit(
+            f'mmdicattn or OpenMMLab is not installed. Run `make install` in '
+            f'{_ROOT}, or see docs/install.md there.'
+        )
     # A clone that is not installed, beside its dependencies.
     paths = filter(None, [str(_ROOT), os.environ.get('PYTHONPATH')])
     os.environ['PYTHONPATH'] = os.pathsep.join(paths)
