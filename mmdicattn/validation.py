@@ -1,4 +1,4 @@
-"""Checks of the arguments and inputs of layers and backbones."""
+"""Checks of arguments, inputs and the version of torch."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -6,6 +6,19 @@ from numbers import Integral, Real
 
 import torch
 from torch import Tensor
+
+
+def has_torch(version: str) -> bool:
+    """Whether torch is any build of ``version``, or later."""
+    return torch.__version__ >= f'{version}.0.dev0'
+
+
+def require_torch(version: str, feature: str) -> None:
+    if not has_torch(version):
+        raise ValueError(
+            f'{feature} needs torch {version} or later, and this is torch '
+            f'{torch.__version__}. Run it in an environment with a newer one.'
+        )
 
 
 def is_finite(value: object) -> bool:

@@ -15,6 +15,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.weak import WeakIdKeyDictionary
 
 from mmdicattn.ops.fast.batched import solve_stacked
+from mmdicattn.validation import has_torch
 
 Result = TypeVar('Result')
 
@@ -62,24 +63,10 @@ class WeightCache:
         return type(self), ()
 
 
-# Before torch 2.8, nothing keeps an operator out of the compiler's CUDA
-# graphs, and a compiled graph must solve on every call.
-CAN_CACHE_COMPILED = hasattr(torch.Tag, 'cudagraph_unsafe')
-_OPTIONS: dict[str, Any] = (
-    dict(tags=(torch.Tag.cudagraph_unsafe,)) if CAN_CACHE_COMPILED else {}
-)
-
 # By the first weight's storage, so that an entry goes with its model.
 _by_value = WeakIdKeyDictionary()
 
 
-@torch.library.custom_op(
-    'mmdicattn::cached_solve',
-    mutates_args=(),
-    schema='(Tensor[] weights, float l2, bool sparse, bool local, '
-    'ScalarType dtype) -> Tensor[]',
-    **_OPTIONS,
-)
 def cached_by_value(weights: list[Tensor], *settings: Any) -> list[Tensor]:
     """Return ``solve_stacked(weights, *settings)``."""
     first = weights[0]
@@ -97,4 +84,16 @@ def cached_by_value(weights: list[Tensor], *settings: Any) -> list[Tensor]:
     return [stack.clone() for stack in entries[key][1]]
 
 
-cached_by_value.register_fake(solve_stacked)
+# Before torch 2.8, nothing keeps an operator out of the compiler's CUDA
+# graphs, and a compiled graph must solve on every call.
+CAN_CACHE_COMPILED = has_torch('2.8')
+if CAN_CACHE_COMPILED:
+    cached_by_value = torch.library.custom_op(
+        'mmdicattn::cached_solve',
+        cached_by_value,
+        mutates_args=(),
+        schema='(Tensor[] weights, float l2, bool sparse, bool local, '
+        'ScalarType dtype) -> Tensor[]',
+        tags=(torch.Tag.cudagraph_unsafe,),
+    )
+    torch.library.register_fake(cached_by_value, solve_stacked)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mmdicattn.ops.dic_attn import Solved, solve
 from mmdicattn.ops.fast.batched import solve_stacked, unstack
-from mmdicattn.ops.modes import needs_plain_ops
+from mmdicattn.ops.modes import is_compiling, needs_plain_ops
 
 from .cache import CAN_CACHE_COMPILED, cached_by_value
 
@@ -38,7 +38,7 @@ def solve_group(layers: Sequence[Any]) -> list[Solved]:
         return [layer._constant for layer in layers]
     settings = layers[0]._solve_settings()
     weights = [weight for layer in layers for weight in layer._weights()]
-    compiling = torch.compiler.is_compiling()
+    compiling = is_compiling()
     if not _can_cache(layers[0]):
         if not compiling:
             for layer in layers:
@@ -53,7 +53,7 @@ def _can_cache(layer: Any) -> bool:
     """Whether the layer is evaluating, with no gradient for its weights."""
     if layer.training:
         return False
-    if torch.compiler.is_compiling():
+    if is_compiling():
         inferring = not (torch.is_grad_enabled() or needs_plain_ops())
         return CAN_CACHE_COMPILED and inferring
     return not (

@@ -1,11 +1,24 @@
-"""Whether torch is tracing or autocasting, which rules out some shortcuts."""
+"""Whether torch is tracing or autocasting, which rules out some shortcuts.
+
+Versions of torch differ in how to ask, and this module hides that.
+"""
 
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 
-# torch 2.6 cannot tell exporting from compiling.
+from mmdicattn.validation import has_torch
+
+is_compiling = (
+    torch.compiler.is_compiling
+    if has_torch('2.3')
+    else torch._utils.is_compiling
+)
+# Before 2.7, torch cannot tell exporting from compiling.
 _is_exporting = getattr(torch.compiler, 'is_exporting', lambda: False)
+_TRACES_TORCH_FUNC = has_torch('2.4')
+_AUTOCAST_BY_NAME = has_torch('2.4')
+_WITHOUT_AUTOCAST = ('meta',) if has_torch('2.5') else ('meta', 'mps')
 
 
 def holds_statically(condition: bool) -> bool:
@@ -22,8 +35,8 @@ def needs_plain_ops() -> bool:
 
     They cannot follow recomputation or a hand-written gradient.
     """
-    if torch.compiler.is_compiling():
-        return _is_exporting() or _in_torch_func()
+    if is_compiling():
+        return _is_exporting() or (_TRACES_TORCH_FUNC and _in_torch_func())
     return (
         _in_torch_func()
         or forward_ad._current_level >= 0
@@ -37,11 +50,7 @@ def _in_torch_func() -> bool:
 
 def is_eager(x: Tensor) -> bool:
     """Whether operators on ``x`` just run, seen by no tracer."""
-    return (
-        not torch.compiler.is_compiling()
-        and not needs_plain_ops()
-        and type(x) is Tensor
-    )
+    return not is_compiling() and not needs_plain_ops() and type(x) is Tensor
 
 
 def is_eager_cpu(x: Tensor) -> bool:
@@ -66,12 +75,15 @@ def is_intercepted(module: nn.Module) -> bool:
 def compute_dtype(weight: Tensor) -> torch.dtype:
     """The dtype in which a product with ``weight`` would run here."""
     device = 'cpu' if weight.is_cpu else weight.device.type  # Far quicker.
-    if (
-        weight.dtype != torch.float64
-        and device != 'meta'
-        and torch.is_autocast_enabled(device)
-    ):
-        return torch.get_autocast_dtype(device)
+    if weight.dtype == torch.float64 or device in _WITHOUT_AUTOCAST:
+        return weight.dtype
+    if _AUTOCAST_BY_NAME:
+        if torch.is_autocast_enabled(device):
+            return torch.get_autocast_dtype(device)
+    elif device == 'cpu' and torch.is_autocast_cpu_enabled():
+        return torch.get_autocast_cpu_dtype()
+    elif device == 'cuda' and torch.is_autocast_enabled():
+        return torch.get_autocast_gpu_dtype()
     return weight.dtype
 
 
@@ -81,5 +93,5 @@ def widen(x: Tensor) -> Tensor:
 
 
 def no_autocast(x: Tensor) -> torch.autocast:
-    device = x.device.type
-    return torch.autocast('cpu' if device == 'meta' else device, enabled=False)
+    device = 'cpu' if x.device.type in _WITHOUT_AUTOCAST else x.device.type
+    return torch.autocast(device, enabled=False)

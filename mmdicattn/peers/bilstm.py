@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from mmdicattn.ops.modes import compute_dtype
 from mmdicattn.registry import MODELS
 from mmdicattn.validation import check_counts, valid_tokens, zero_padding
 
@@ -41,10 +42,10 @@ class BiLSTM(nn.Module):
         return zero_padding(self.proj(states), mask)
 
     def _states(self, x: Tensor) -> Tensor:
-        if x.is_cpu and torch.is_autocast_enabled('cpu'):
+        if x.is_cpu:
             # torch picks a kernel by the input's dtype, before autocast acts,
             # and may pick one that this CPU lacks in half precision.
-            x = x.to(torch.get_autocast_dtype('cpu'))
+            x = x.to(compute_dtype(x))
         return self.lstm(x)[0]
 
     def _sorted_states(self, x: Tensor, last: Tensor) -> Tensor:

@@ -7,8 +7,9 @@ import threading
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor, nn
+
+from mmdicattn.ops.modes import is_compiling
 
 Size = tuple[int, int]
 
@@ -56,7 +57,7 @@ class Grid:
         self, block: nn.Module, args: Any, output: Any
     ) -> None:
         """A checkpointed block runs again, perhaps after another image."""
-        if torch.compiler.is_compiling():
+        if is_compiling():
             return
         if isinstance(output, Tensor) and output.requires_grad:
             output.register_hook(partial(self._set, self._get()))
