@@ -42,7 +42,7 @@ def replaced(owner: Any, **values: Any) -> Iterator[None]:
                 delattr(owner, name)
 
 
-def combined(ours: type, theirs: type) -> type:
+def combined(ours: type, theirs: type) -> Any:
     """Return a subclass of both. ``theirs`` may be a user's own subclass."""
     if issubclass(theirs, ours):
         return theirs

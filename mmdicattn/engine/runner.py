@@ -39,6 +39,8 @@ class Runner(mmengine.runner.Runner):
     class, so ``__init__`` must add no state.
     """
 
+    _resume: bool
+    _load_from: str | None
     _latest: str | None = None  # The work folder's checkpoint to resume.
 
     @classmethod

@@ -182,7 +182,7 @@ def _move_aside(runner: Runner, files: list[Path]) -> None:
     for path in files:
         if path.name == latest and path.parent != work_dir:
             _write(aside / POINTER, os.fsencode(path.parent / name / latest))
-    if shared:
+    if source is not None and shared:
         _write(work_dir / POINTER, os.fsencode(source))
     places = ' and '.join(sorted(str(folder / name) for folder in folders))
     runner.logger.warning(

@@ -35,7 +35,7 @@ _NOTICES = (
 class StartLog(Hook):
     """Keeps the screen short until the first step, and sums the run up."""
 
-    priority = 'HIGHEST'
+    priority = 'HIGHEST'  # It must run before the first step is logged.
 
     def __init__(self, device: str) -> None:
         self._device = device
@@ -80,10 +80,10 @@ class StartLog(Hook):
             scores = (f'{k}: {v:.2f}' for k, v in metrics.items())
             runner.logger.info(f'Validation: {"  ".join(scores)}')
 
-    def before_train_iter(self, runner: Runner, **_: Any) -> None:
+    def after_train_iter(self, runner: Runner, **_: Any) -> None:
         self._is_starting = False
 
-    before_test_iter = before_train_iter
+    after_test_iter = after_train_iter
 
     def _log_to_file(self, text: str) -> None:
         self._logger.info(text, extra=dict(is_for_file=True))
