@@ -1,6 +1,7 @@
 """Test and time mmdicattn on a GPU, and write one Markdown file about it."""
 
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -14,6 +15,9 @@ from textwrap import indent
 from typing import NamedTuple
 
 import torch
+
+from mmdicattn.io.writer import Writer
+from mmdicattn.runtime.errors import exit_on_mistake
 
 ROOT = Path(__file__).resolve().parents[1]
 GRACE_SECONDS = 5
@@ -52,7 +56,7 @@ def parts(has_cuda: bool) -> list[Part]:
     return [part for part in every if has_cuda or not part.needs_cuda]
 
 
-def write_report(path: Path, parts: Sequence[Part], slack: float) -> bool:
+def write_report(writer: Writer, path: Path, parts: Sequence[Part], slack: float) -> bool:
     """Rewrite the file after each part, and return whether all succeeded."""
     outcomes, sections = ['not run'] * len(parts), list[str]()
     deadline = time.monotonic()
@@ -69,7 +73,9 @@ def write_report(path: Path, parts: Sequence[Part], slack: float) -> bool:
         )
         # The first part describes the machine, so it precedes the summary.
         blocks = sections[0], '## Summary', summary, *sections[1:]
-        path.write_text('\n\n'.join(['# GPU report', *blocks]) + '\n', 'utf-8')
+        text = '\n\n'.join(['# GPU report', *blocks]) + '\n'
+        with writer.file(path) as partial:
+            partial.write_text(text, 'utf-8')
     return set(outcomes) == {'ok'}
 
 
@@ -116,11 +122,13 @@ def wait(process: subprocess.Popen, seconds: float) -> str:
     return f'**failed** (exit code {code})' if code else 'ok'
 
 
+@exit_on_mistake()
 def main() -> None:
     has_cuda = torch.cuda.is_available()
     parser = ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add('--out', type=Path, default='gpu-report.md', help='(%(default)s)')
+    add('--out', type=Path, help='(gpu-report.md)')
+    add('--overwrite', action='store_true', help='replace any file there')
     add(
         '--slack',
         type=float,
@@ -130,9 +138,13 @@ def main() -> None:
     args = parser.parse_args()
     if not 0 < args.slack < float('inf'):
         parser.error(f'--slack must be above 0, got {args.slack}.')
-    args.out.parent.mkdir(parents=True, exist_ok=True)
-    succeeded = write_report(args.out, parts(has_cuda), args.slack)
-    print(f'Written to {args.out}')
+    # The report of another machine or card is kept.
+    machine = platform.node(), os.environ.get('CUDA_VISIBLE_DEVICES'), has_cuda
+    writer = Writer('gpu_report.py', [], machine, args.overwrite)
+    out = args.out or writer.default_file(Path('gpu-report.md'))
+    writer.claim(out)
+    succeeded = write_report(writer, out, parts(has_cuda), args.slack)
+    print(f'Written to {out}')
     sys.exit(0 if succeeded else 1)
 
 

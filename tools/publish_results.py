@@ -13,7 +13,7 @@ from typing import Any
 
 import mmengine
 
-from mmdicattn.io.atomic import atomic_outputs
+from mmdicattn.io.writer import atomic_file
 from mmdicattn.workflows.reproduce import report
 from mmdicattn.workflows.reproduce.experiments import (
     EXPERIMENTS,
@@ -59,12 +59,14 @@ def publish(work_dir: Path, project: Path) -> None:
     docs = project / 'docs'
     new = [r for folder in work_dir.glob('*/') for r in read_folder(folder)]
     records = _merged(read_records(docs.glob('records.jsonl')), new)
-    with atomic_outputs(docs) as scratch:
-        write_records(scratch / 'records.jsonl', records)
-        text = page(records, scratch)
-        (scratch / 'results.md').write_text(text, encoding='utf-8')
-    index = model_index(records)
-    (project / 'model-index.yml').write_text(index, encoding='utf-8')
+    # These files are generated, and under version control.
+    write_records(docs / 'records.jsonl', records)
+    for path, text in [
+        (docs / 'results.md', page(records, docs)),
+        (project / 'model-index.yml', model_index(records)),
+    ]:
+        with atomic_file(path) as partial:
+            partial.write_text(text, encoding='utf-8')
 
 
 def _merged(old: Sequence[Record], new: Sequence[Record]) -> list[Record]:
@@ -104,7 +106,8 @@ def page(records: Sequence[Record], plot_dir: Path | None = None) -> str:
                 path = f'results-{title}.png'
                 sections.append(f'![The scores of each seed]({path})')
                 if plot_dir:
-                    plot(plot_dir / path, experiment, found, whole.title)
+                    with atomic_file(plot_dir / path) as partial:
+                        plot(partial, experiment, found, whole.title)
             sections += report.method(experiment, found)
     summary = report.table(['Experiment', *report.CLAIMS_HEAD], claims)
     parts = [_HEAD, summary, _OTHER_CLAIMS, *sections]

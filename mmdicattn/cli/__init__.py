@@ -1,4 +1,7 @@
-"""The ``mmdicattn`` command: argument parsing only."""
+"""The ``mmdicattn`` command: argument parsing only.
+
+Nothing here imports torch or OpenMMLab until a command runs.
+"""
 
 import os
 import sys
@@ -16,7 +19,7 @@ from mmdicattn import __version__
 from mmdicattn.runtime.errors import exit_on_mistake
 
 from . import checkpoints, experiments, training
-from .arguments import dict_argument, switches
+from .arguments import dict_argument, overwrite_argument, switches
 
 __all__ = ['main']
 
@@ -66,7 +69,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     if not argv or argv[0] not in _COMMANDS:
         _overview().parse_args(argv[:1])  # It prints help or an error.
     name, *words = argv
-    arguments = vars(_parse(_parser(name), words))
+    with exit_on_mistake():  # --cfg-options needs mmengine.
+        arguments = vars(_parse(_parser(name), words))
     run, traceback = arguments.pop('run'), arguments.pop('traceback')
     if 'local_rank' in arguments:  # mmengine reads it from the environment.
         os.environ.setdefault('LOCAL_RANK', str(arguments.pop('local_rank')))
@@ -95,6 +99,8 @@ def _parser(name: str) -> ArgumentParser:
             '--cfg-options',
             'override the config, as in train_cfg.max_iters=100',
         )
+    if name not in ('benchmark', 'train'):  # Each run has a new folder.
+        overwrite_argument(parser)
     switches(parser, traceback='show where an error was raised')
     return parser
 

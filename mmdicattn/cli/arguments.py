@@ -1,9 +1,22 @@
 """Argument types, and arguments that several commands take."""
 
 import re
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import Action, ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from typing import Any
 
-from mmengine.config import DictAction
+
+@cache
+def workflow(name: str) -> Callable[..., Any]:
+    """A command's function, imported on the call so that --help is quick."""
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        module = import_module(f'mmdicattn.workflows.{name}')
+        return getattr(module, name)(*args, **kwargs)
+
+    return run
 
 
 def count(text: str) -> int:
@@ -37,12 +50,21 @@ def _key_value(text: str) -> str:
     return text
 
 
+class _DictAction(Action):
+    """mmengine's ``DictAction``, imported only if the flag is given."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        from mmengine.config import DictAction
+
+        DictAction(self.option_strings, self.dest)(*args, **kwargs)
+
+
 def dict_argument(parser: ArgumentParser, flag: str, help: str) -> None:
     parser.add_argument(
         flag,
         type=_key_value,
         nargs='+',
-        action=DictAction,
+        action=_DictAction,
         metavar='KEY=VALUE',
         help=help,
     )
@@ -52,6 +74,14 @@ def switches(parser: ArgumentParser, **helps: str) -> None:
     for name, text in helps.items():
         flag = '--' + name.replace('_', '-')
         parser.add_argument(flag, action='store_true', help=text)
+
+
+def overwrite_argument(parser: ArgumentParser) -> None:
+    switches(
+        parser,
+        overwrite='replace outputs that this command did not write from the '
+        'same inputs, or that have changed since',
+    )
 
 
 def config_argument(parser: ArgumentParser) -> None:

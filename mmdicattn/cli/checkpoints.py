@@ -3,16 +3,7 @@
 import shlex
 from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path
-from typing import Any
-
-from mmengine.config import Config
-from torch.distributed import is_torchelastic_launched
-
-from mmdicattn.runtime.config import checkpoint_config, load_config
-from mmdicattn.workflows.convert import OUT_DIR, RECIPE, STEPS, convert
-from mmdicattn.workflows.export import export
-from mmdicattn.workflows.inspect import inspect
-from mmdicattn.workflows.predict import predict
+from typing import TYPE_CHECKING, Any
 
 from .arguments import (
     bands_argument,
@@ -25,7 +16,11 @@ from .arguments import (
     process_arguments,
     scale_argument,
     tile_arguments,
+    workflow,
 )
+
+if TYPE_CHECKING:
+    from mmengine.config import Config
 
 _Options = dict[str, Any] | None
 
@@ -37,10 +32,10 @@ def convert_command(parser: ArgumentParser) -> None:
     add('--images', metavar='FOLDER', help='unlabelled images to fit on')
     add(
         '--config',
-        default=RECIPE,
+        default='segmenter-converted_dicattn_ade20k',
         help='the data, head and schedule to fine-tune with (%(default)s)',
     )
-    add('--out-dir', default=OUT_DIR, help='(%(default)s)')
+    add('--out-dir', help='(work_dirs/converted)')
     add(
         '--keep',
         type=_blocks,
@@ -61,9 +56,7 @@ def convert_command(parser: ArgumentParser) -> None:
         '--layer-args',
         "DicAttn's arguments, as in coder=elastic_net local=False",
     )
-    add(
-        '--steps', type=int, default=STEPS, help='for each block (%(default)s)'
-    )
+    add('--steps', type=int, default=200, help='for each block (%(default)s)')
     add(
         '--match-steps',
         type=int,
@@ -95,9 +88,9 @@ def _blocks(text: str) -> list[int | str]:
 def _convert(
     config: str, cfg_options: _Options, keep: list[list[Any]], **others: Any
 ) -> None:
-    cfg = load_config(config, cfg_options)
+    cfg = _load_config(config, cfg_options)
     blocks = [block for group in keep for block in group]
-    written = convert(
+    written = workflow('convert')(
         config=cfg, keep='all' if 'all' in blocks else blocks, **others
     )
     print(
@@ -127,14 +120,14 @@ def export_command(parser: ArgumentParser) -> None:
 
 
 def _export(config: str, cfg_options: _Options, **others: Any) -> None:
-    export(load_config(config, cfg_options), **others)
+    workflow('export')(_load_config(config, cfg_options), **others)
 
 
 def predict_command(parser: ArgumentParser) -> None:
     parser.set_defaults(run=_predict)
     add = parser.add_argument
     _input_arguments(parser)
-    add('--out-dir', type=Path, default='predictions', help='(%(default)s)')
+    add('--out-dir', type=Path, help='(predictions)')
     tile_arguments(parser)
     device_argument(parser)
     process_arguments(parser)
@@ -143,6 +136,9 @@ def predict_command(parser: ArgumentParser) -> None:
 def _predict(
     model: list[str], inputs: Path, cfg_options: _Options, **others: Any
 ) -> None:
+    from torch.distributed import is_torchelastic_launched
+
+    predict = workflow('predict')
     if others['launcher'] == 'none' and is_torchelastic_launched():
         others['launcher'] = 'pytorch'
     if model[-1].endswith('.onnx') and len(model) <= 2:
@@ -164,7 +160,7 @@ def inspect_command(parser: ArgumentParser) -> None:
         metavar=('CONFIG', 'CHECKPOINT'),
         help='a second model, such as self-attention, to draw beside it',
     )
-    add('--out-dir', type=Path, default='inspection', help='(%(default)s)')
+    add('--out-dir', type=Path, help='(inspection)')
     add(
         '--num-shown',
         type=count,
@@ -189,7 +185,7 @@ def _inspect(
     model: list[str], inputs: Path, cfg_options: _Options, **others: Any
 ) -> None:
     cfg, checkpoint = _read_model('inspect', model, inputs, cfg_options)
-    inspect(cfg, checkpoint, inputs, **others)
+    workflow('inspect')(cfg, checkpoint, inputs, **others)
 
 
 def _input_arguments(parser: ArgumentParser) -> None:
@@ -213,8 +209,10 @@ def _input_arguments(parser: ArgumentParser) -> None:
 
 def _read_model(
     command: str, model: list[str], inputs: Path, cfg_options: _Options
-) -> tuple[Config, str]:
+) -> tuple['Config', str]:
     """Return the config and the checkpoint that the words name."""
+    from mmdicattn.runtime.config import checkpoint_config
+
     first, *others = model
     if first.endswith('.pth') and not others:
         return checkpoint_config(first, options=cfg_options), first
@@ -228,4 +226,10 @@ def _read_model(
             f'{command} takes [CONFIG] CHECKPOINT and then one file or '
             f'folder, and got {" ".join(model)} {inputs}.'
         )
-    return load_config(first, cfg_options), others[0]
+    return _load_config(first, cfg_options), others[0]
+
+
+def _load_config(config: str, cfg_options: _Options) -> 'Config':
+    from mmdicattn.runtime.config import load_config
+
+    return load_config(config, cfg_options)

@@ -5,16 +5,13 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from mmdicattn.workflows.benchmark import benchmark
-from mmdicattn.workflows.demo import demo
-from mmdicattn.workflows.reproduce import reproduce
-
 from .arguments import (
     count,
     device_argument,
     image_size,
     switches,
     token_shape,
+    workflow,
 )
 
 
@@ -65,13 +62,13 @@ def reproduce_command(parser: ArgumentParser) -> None:
 
 def _reproduce(**arguments: Any) -> None:
     try:
-        reproduce(**arguments)
+        workflow('reproduce')(**arguments)
     except KeyboardInterrupt:
         sys.exit('\nStopped. The same command goes on from here.')
 
 
 def benchmark_command(parser: ArgumentParser) -> None:
-    parser.set_defaults(run=benchmark)
+    parser.set_defaults(run=workflow('benchmark'))
     add = parser.add_argument
     add('config', nargs='?', help='time its model instead of single layers')
     add(
@@ -146,8 +143,6 @@ def benchmark_command(parser: ArgumentParser) -> None:
 
 
 def demo_command(parser: ArgumentParser) -> None:
-    parser.set_defaults(run=demo)
-    parser.add_argument(
-        '--work-dir', type=Path, default='work_dirs/demo', help='(%(default)s)'
-    )
+    parser.set_defaults(run=workflow('demo'))
+    parser.add_argument('--work-dir', type=Path, help='(work_dirs/demo)')
     device_argument(parser)

@@ -3,13 +3,7 @@
 from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path
 
-from mmdicattn.io.encoding import EXIF_MODES
 from mmdicattn.shipped import SHIPPED
-from mmdicattn.workflows.attack import attack
-from mmdicattn.workflows.check_data import check_data
-from mmdicattn.workflows.new_config import new_config
-from mmdicattn.workflows.test import test
-from mmdicattn.workflows.train import train
 
 from .arguments import (
     bands_argument,
@@ -21,11 +15,12 @@ from .arguments import (
     scale_argument,
     switches,
     tile_arguments,
+    workflow,
 )
 
 
 def new_config_command(parser: ArgumentParser) -> None:
-    parser.set_defaults(run=new_config)
+    parser.set_defaults(run=workflow('new_config'))
     add = parser.add_argument
     add('images', type=Path, help='their folder, or one of class folders')
     add('masks', type=Path, nargs='?', help='their folder, if it is another')
@@ -62,7 +57,7 @@ def new_config_command(parser: ArgumentParser) -> None:
     )
     add(
         '--exif',
-        choices=EXIF_MODES,
+        choices=['shown', 'stored'],
         help='whether masks match a rotated photo as shown or as stored',
     )
     bits_argument(parser)
@@ -120,7 +115,7 @@ def new_config_command(parser: ArgumentParser) -> None:
 
 
 def check_data_command(parser: ArgumentParser) -> None:
-    parser.set_defaults(run=check_data)
+    parser.set_defaults(run=workflow('check_data'))
     config_argument(parser)
     parser.add_argument(
         '--out',
@@ -130,7 +125,7 @@ def check_data_command(parser: ArgumentParser) -> None:
 
 
 def train_command(parser: ArgumentParser) -> None:
-    parser.set_defaults(run=train)
+    parser.set_defaults(run=workflow('train'))
     _runner_arguments(parser)
     parser.add_argument(
         '--resume',
@@ -148,7 +143,7 @@ def train_command(parser: ArgumentParser) -> None:
 
 
 def test_command(parser: ArgumentParser) -> None:
-    parser.set_defaults(run=test)
+    parser.set_defaults(run=workflow('test'))
     add = parser.add_argument
     _runner_arguments(parser)
     add('checkpoint')
@@ -175,7 +170,7 @@ def test_command(parser: ArgumentParser) -> None:
 
 
 def attack_command(parser: ArgumentParser) -> None:
-    parser.set_defaults(run=attack)
+    parser.set_defaults(run=workflow('attack'))
     add = parser.add_argument
     _runner_arguments(parser)
     add('checkpoint')

@@ -11,7 +11,6 @@ import numpy as np
 from PIL import Image
 
 from . import cache
-from .atomic import atomic_file
 from .encoding import Encoding
 from .images import apply_orientation, undo_orientation
 from .masks import MaskFile
@@ -113,15 +112,17 @@ def png_writer(
         image.putpalette(
             [part for x in range(256) for part in colours.get(x, (0, 0, 0))]
         )
-    with atomic_file(path) as partial:
-        image.save(partial, 'PNG')
+    image.save(path, 'PNG')
 
 
 @contextmanager
 def tiff_writer(
     path: Path, shape: Shape, style: Style, place: Mapping[str, Any]
 ) -> Iterator[Write]:
-    """Write labels as they come, into a tiled and compressed GeoTIFF."""
+    """Write labels as they come, into a tiled and compressed GeoTIFF.
+
+    GDAL keeps a CRS that GeoTIFF cannot express in ``NAME.aux.xml`` beside it.
+    """
     import rasterio
 
     table = style.table.reshape(len(style.table), -1)
@@ -148,27 +149,16 @@ def tiff_writer(
                 values, window=((top + rows.start, top + rows.stop), columns)
             )
 
-    with atomic_file(path) as partial, gdal():
-        # GDAL keeps a CRS that GeoTIFF cannot express in a file beside it.
-        sidecar, final_sidecar = (
-            Path(f'{x}.aux.xml') for x in (partial, path)
-        )
-        try:
-            with rasterio.open(partial.absolute(), 'w', **profile) as file:
+    try:
+        with gdal():
+            with rasterio.open(path.absolute(), 'w', **profile) as file:
                 if has_values and style.palette is not None:
                     file.write_colormap(1, style.colour_table())
                 yield write
-            _check_complete(partial)
-            final_sidecar.unlink(missing_ok=True)
-            if sidecar.exists():
-                sidecar.replace(final_sidecar)
-        except rasterio.errors.RasterioError as error:
-            cause = error.__cause__ or error
-            raise OSError(
-                errno.ENOSPC, f'{path} could not be written: {cause}'
-            ) from error
-        finally:
-            sidecar.unlink(missing_ok=True)
+            _check_complete(path)
+    except rasterio.errors.RasterioError as error:
+        cause = str(error.__cause__ or error)
+        raise OSError(errno.EIO, cause, str(path)) from error
 
 
 def _check_complete(path: Path) -> None:

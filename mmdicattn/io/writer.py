@@ -6,11 +6,13 @@ outputs, by which the same call later knows the files that are still its own.
 """
 
 import errno
+import filecmp
 import hashlib
 import os
 import platform
 import re
 import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -19,6 +21,8 @@ from itertools import count
 from pathlib import Path
 from secrets import token_hex
 from typing import Any
+
+from .problems import BadData
 
 RECORD = '.mmdicattn-outputs'
 _PARTIAL = re.compile(r'\..*\.(\w{8})-(\d{1,9})-\w{8}\.partial', re.DOTALL)
@@ -58,8 +62,10 @@ class Writer:
             replaced. A folder or a URL counts by its name.
         settings: All else that decides the outputs. It counts by its repr.
         overwrite: Whether to replace any file but an input.
-        listed: Gives more files that are never replaced, such as a dataset's.
-            It is called only if an output's name is taken.
+        data: Inputs that are too many to read twice. Each counts by its
+            name, size and time of change.
+        listed: Gives more files that are never replaced, such as another
+            split's. It is called only if an output's name is taken.
 
     Attributes:
         root: The folder whose record serves all outputs below it. Without
@@ -72,12 +78,20 @@ class Writer:
         inputs: Iterable[str | Path],
         settings: object = None,
         overwrite: bool = False,
+        *,
+        data: Iterable[str | Path] = (),
         listed: Callable[[], Iterable[str | Path]] = tuple,
     ) -> None:
         self.root: Path | None = None
         self._command, self._overwrite = command, overwrite
-        self._inputs, self._listed = [*map(os.path.expanduser, inputs)], listed
-        self._call = _hash(command, [*map(_identity, self._inputs)], settings)
+        inputs, data = (
+            [*map(os.path.expanduser, inputs)],
+            sorted(data, key=str),
+        )
+        self._inputs, self._listed = [*inputs, *data], listed
+        self._call = _hash(
+            command, [*map(_identity, inputs)], [*map(_state, data)], settings
+        )
         self._input_inodes: set[tuple[int, int] | None] | None = None
         self._sources: dict[Path, Path] = {}
         self._source_hashes: dict[Path, str] = {}
@@ -118,13 +132,13 @@ class Writer:
             OSError: If a folder cannot be written to.
         """
         if taken := [Path(x) for x in paths if not self.may_replace(x)]:
-            raise ValueError(self._refusal(taken))
+            raise BadData(self._refusal(taken))
         for folder in {Path(path).parent for path in paths}:
             _check_writable(folder)
 
-    def default_file(self, path: str | Path) -> Path:
+    def default_file(self, path: Path) -> Path:
         """Return ``a.png``, or if it is taken ``a_2.png``, and so on."""
-        return next(filter(self.may_replace, _numbered(Path(path))))
+        return _announce(path, next(filter(self.may_replace, _numbered(path))))
 
     def default_folder(
         self,
@@ -138,19 +152,14 @@ class Writer:
         own folder comes before a free one. The result becomes ``root``.
         """
         folder = Path(folder)
-        number = re.compile(re.escape(folder.name) + r'(_\d+)?')
-        own = [
-            path
-            for path in sorted(folder.parent.glob('*'))
-            if number.fullmatch(path.name) and any(self._journals(path))
-        ]
+        own = [x for x in default_folders(folder) if any(self._journals(x))]
         free = next(filter(_is_vacant, _numbered(folder, suffix='')))
         for path in [folder] if self._overwrite else own:
             self.root = path
             if all(map(self.may_replace, outputs(path))):
-                return path
+                return _announce(folder, path)
         self.root = free
-        return free
+        return _announce(folder, free)
 
     @contextmanager
     def file(self, path: str | Path) -> Iterator[Path]:
@@ -179,13 +188,13 @@ class Writer:
             found = sorted(x for x in scratch.rglob('*') if x.is_file())
             self._publish({x: folder / x.relative_to(scratch) for x in found})
         except (OSError, RuntimeError) as error:
-            # The block may hold other work, with errors of its own.
             largest = max(scratch.rglob('*'), key=_size, default=scratch)
             cause = _probe(largest if largest.is_file() else scratch / 'probe')
-            if cause is None:
+            # The block may hold other work, with errors of its own.
+            if not cause and scratch.name not in str(error):
                 raise
             path = folder / largest.relative_to(scratch)
-            raise _not_written(path, cause) from error
+            raise _not_written(path, cause or error) from error
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 
@@ -196,7 +205,8 @@ class Writer:
         Path(path).unlink(missing_ok=True)
 
     def _publish(self, moves: dict[Path, Path]) -> None:
-        if taken := [x for x in moves.values() if not self.may_replace(x)]:
+        barred = {k: v for k, v in moves.items() if not self.may_replace(v)}
+        if taken := [v for k, v in barred.items() if not _is_equal(k, v)]:
             # The work is done, so it is kept under names that are free.
             for partial, path in moves.items():
                 free = (x for x in _numbered(path) if not os.path.lexists(x))
@@ -214,9 +224,10 @@ class Writer:
             # The entry comes first, so that a kill leaves no file without one.
             self._record(path, self._entry(path, partial))
         for partial, path in moves.items():
-            with suppress(OSError):
-                shutil.copymode(path, partial)
-            partial.replace(path)
+            if partial not in barred:  # Else it has that content already.
+                with suppress(OSError):
+                    shutil.copymode(path, partial)
+                partial.replace(path)
 
     def _refusal(self, taken: list[Path]) -> str:
         for path in taken:
@@ -278,6 +289,13 @@ class Writer:
         if folder not in self._cleaned:
             self._cleaned.add(folder)
             _remove_leftovers(folder)
+
+
+def default_folders(folder: str | Path) -> list[Path]:
+    """List those of ``folder``, ``folder_2`` and so on that exist."""
+    folder = Path(folder)
+    name = re.compile(re.escape(folder.name) + r'(_\d+)?')
+    return sorted(x for x in folder.parent.glob('*') if name.fullmatch(x.name))
 
 
 def disk_usage(folder: Path) -> Any:
@@ -363,7 +381,7 @@ def _sync(path: Path) -> None:
 def _check_writable(folder: Path) -> None:
     nearest = _nearest_existing(folder)
     if not nearest.is_dir():
-        raise ValueError(f'Cannot write to {folder}: {nearest} is a file.')
+        raise BadData(f'Cannot write to {folder}: {nearest} is a file.')
     try:
         tempfile.TemporaryFile(prefix='.', dir=nearest).close()
     except OSError as error:
@@ -383,6 +401,12 @@ def _numbered(path: Path, suffix: str | None = None) -> Iterator[Path]:
         yield path.with_name(f'{stem}_{number}{suffix}')
 
 
+def _announce(default: Path, chosen: Path) -> Path:
+    if chosen != default:
+        print(f'Writing to {chosen}, as {default} was taken.', file=sys.stderr)
+    return chosen
+
+
 def _is_vacant(folder: Path) -> bool:
     """Whether the folder is absent, or holds only what we hide there."""
     if not folder.is_dir():
@@ -392,6 +416,10 @@ def _is_vacant(folder: Path) -> bool:
 
 def _is_special(path: str | Path) -> bool:
     return os.path.exists(path) and not os.path.isfile(path)
+
+
+def _is_equal(first: Path, second: Path) -> bool:
+    return second.is_file() and filecmp.cmp(first, second, shallow=False)
 
 
 def _inode(path: str | Path) -> tuple[int, int] | None:
@@ -412,8 +440,16 @@ def _some(paths: list[Path]) -> str:
 
 def _identity(path: str | Path) -> str:
     if os.path.isfile(path):
-        return _file_hash(path)
+        with suppress(OSError):  # The command reports an unreadable file.
+            return _file_hash(path)
     return os.path.realpath(path) if os.path.exists(path) else str(path)
+
+
+def _state(path: str | Path) -> object:
+    with suppress(OSError):
+        status = os.stat(path)
+        return os.path.abspath(path), status.st_size, status.st_mtime_ns
+    return str(path)
 
 
 def _file_hash(path: str | Path) -> str:

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import mmengine
 from mmengine.dist import is_main_process
 from rich import box
 from rich.console import Console
@@ -20,6 +19,7 @@ from mmdicattn.runtime.launch import launch
 from mmdicattn.runtime.pipelines import refuse_clouds
 
 from .test import check_out, scoring_config, scoring_runner
+from .test.outputs import Outputs
 
 __all__ = ['attack']
 
@@ -34,6 +34,7 @@ def attack(
     queries: int | None = None,
     seed: int | None = None,
     out: str | Path | None = None,
+    overwrite: bool = False,
     **options: Any,
 ) -> dict[str, float]:
     """Score a classifier under FGSM, PGD and Square, and print the table.
@@ -50,6 +51,7 @@ def attack(
         queries: The number of Square's forward passes for an image.
         seed: The seed of PGD's start and Square's search.
         out: A file to write the metrics to, such as ``scores.json``.
+        overwrite: Whether to replace a file that this call did not write.
         **options: The arguments of ``train`` from ``work_dir`` on.
 
     Returns:
@@ -73,15 +75,18 @@ def attack(
     out = str(out or '')
     check_out(out, 'metrics')
     require_data_folders(cfg, 'test')
+    if out:
+        outputs = Outputs('attack', cfg, overwrite)
+        outputs.claim(out)
     if options.get('nproc') and cfg.launcher == 'none':
         return launch(attack, arguments)
 
-    with scoring_runner(cfg, options.get('device'), out) as runner:
+    with scoring_runner(cfg, options.get('device')) as runner:
         metrics = runner.test()
         if is_main_process():
             Console().print(_table(runner.test_loop, metrics))
             if out:
-                mmengine.dump(metrics, out)
+                outputs.dump(metrics, out)
     return metrics
 
 

@@ -8,12 +8,15 @@ from contextlib import (
     redirect_stderr,
     redirect_stdout,
 )
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import mmcv
 import numpy as np
 import torch.nn.functional as F
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 from mmengine.hooks import Hook
 from mmengine.runner import Runner, find_latest_checkpoint
 from PIL import Image, ImageDraw
@@ -21,6 +24,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from torch import Tensor
 
+from mmdicattn.io.writer import Writer
 from mmdicattn.layers import DicAttn
 from mmdicattn.runtime.config import load_config
 from mmdicattn.runtime.device import choose_device
@@ -47,8 +51,9 @@ _LEGEND = "Atom maps are the last block's weights: brighter is more."
 
 
 def demo(
-    work_dir: str | Path = 'work_dirs/demo',
+    work_dir: str | Path | None = None,
     *,
+    overwrite: bool = False,
     device: str | None = None,
     cfg_options: Mapping[str, Any] | None = None,
 ) -> dict[str, float]:
@@ -56,20 +61,25 @@ def demo(
 
     Args:
         work_dir: The folder for the scenes, the checkpoint, ``demo.log`` and
-            ``demo.png``. Defaults to 'work_dirs/demo'.
+            ``demo.png``. Defaults to 'work_dirs/demo', with a number if that
+            is taken.
+        overwrite: Whether to replace files that this call did not write.
         device: Such as 'cpu' or 'cuda:1'. Defaults to a GPU if there is one.
         cfg_options: Overrides, such as ``{'train_cfg.max_iters': 100}``.
 
     Returns:
         The 'mIoU' and the 'mPA' on the validation scenes.
     """
-    work_dir = Path(work_dir)
     device = choose_device(device)
-    scenes = work_dir / 'scenes'
-    for seed, (split, count) in enumerate(_SCENES.items()):
-        _write_scenes(scenes / split, count, seed)
-
     cfg = load_config(SHIPPED / '_demo.py', cfg_options)
+    writer = Writer('demo', [], dict(cfg_options or {}), overwrite)
+    work_dir = work_dir or writer.default_folder('work_dirs/demo', _outputs)
+    writer.root = work_dir = Path(work_dir)
+    writer.claim(*_outputs(work_dir))
+    scenes = work_dir / 'scenes'
+    for seed, split in enumerate(_SCENES):
+        _write_scenes(writer, _scene_paths(work_dir, split), seed)
+
     cfg.work_dir, cfg.launcher = str(work_dir), 'none'
     for split in ('train', 'val', 'test'):
         cfg[f'{split}_dataloader'].dataset.update(
@@ -77,13 +87,14 @@ def demo(
             metainfo=dict(classes=CLASSES, palette=PALETTE),
         )
     log, figure = work_dir / 'demo.log', work_dir / 'demo.png'
-    with _progress_instead_of_log(log) as progress:
+    with _progress_instead_of_log(writer, log) as progress:
         with running(cfg, 'train', device) as runner:
             runner.register_hook(progress)
             runner.train()
         checkpoint = find_latest_checkpoint(cfg.work_dir)
         predictor = Predictor(cfg, checkpoint, device)
-        _draw_figure(predictor, scenes / 'val', figure)
+        with writer.file(figure) as path:
+            _draw_figure(predictor, scenes / 'val', path)
 
     miou, mpa = (
         runner.message_hub.get_scalar(f'val/{name}').current()
@@ -126,14 +137,31 @@ def _paint(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return image.clip(0, 255).astype(np.uint8)
 
 
-def _write_scenes(folder: Path, count: int, seed: int) -> None:
-    """Write ``images/*.png`` and ``labels/*.png``."""
+def _scene_paths(work_dir: Path, split: str) -> list[list[Path]]:
+    """List each scene's image and labels."""
+    folder = work_dir / 'scenes' / split
+    return [
+        [folder / kind / f'{index:04}.png' for kind in ('images', 'labels')]
+        for index in range(_SCENES[split])
+    ]
+
+
+def _outputs(work_dir: Path) -> Iterator[Path]:
+    yield from (work_dir / 'demo.log', work_dir / 'demo.png')
+    for split in _SCENES:
+        yield from chain(*_scene_paths(work_dir, split))
+
+
+def _write_scenes(writer: Writer, scenes: list[list[Path]], seed: int) -> None:
     rng = np.random.default_rng(seed)
-    for index in range(count):
+    for paths in scenes:
         labels = _draw_labels(rng)
-        for kind, array in ('images', _paint(labels, rng)), ('labels', labels):
-            (folder / kind).mkdir(parents=True, exist_ok=True)
-            Image.fromarray(array).save(folder / kind / f'{index:04}.png')
+        for path, array in zip(
+            paths, (_paint(labels, rng), labels), strict=True
+        ):
+            if not writer.is_own(path):
+                with writer.file(path) as partial:
+                    Image.fromarray(array).save(partial, 'PNG')
 
 
 class _ProgressHook(Hook):
@@ -150,7 +178,9 @@ class _ProgressHook(Hook):
 
 
 @contextmanager
-def _progress_instead_of_log(log: Path) -> Iterator[_ProgressHook]:
+def _progress_instead_of_log(
+    writer: Writer, log: Path
+) -> Iterator[_ProgressHook]:
     """Send all output to ``log``, and yield the hook that draws the bar."""
     progress = Progress(
         *Progress.get_default_columns(),
@@ -159,13 +189,18 @@ def _progress_instead_of_log(log: Path) -> Iterator[_ProgressHook]:
         redirect_stdout=False,
         redirect_stderr=False,
     )
-    with (
-        progress,
-        log.open('w', buffering=1, encoding='utf-8') as file,
-        redirect_stdout(file),
-        redirect_stderr(file),
-    ):
-        yield _ProgressHook(progress)
+    stack = ExitStack()
+    partial = stack.enter_context(writer.file(log))
+    try:
+        with (
+            progress,
+            partial.open('w', buffering=1, encoding='utf-8') as file,
+            redirect_stdout(file),
+            redirect_stderr(file),
+        ):
+            yield _ProgressHook(progress)
+    finally:
+        stack.close()  # It keeps the log of a failed run too.
 
 
 def _predict(
@@ -195,10 +230,6 @@ def _closest_atom(maps: np.ndarray, region: np.ndarray) -> int:
 
 def _draw_figure(predictor: Predictor, scenes: Path, path: Path) -> None:
     """Draw the inputs, labels, predictions and atom maps of a few scenes."""
-    # matplotlib is slow to import, and every command imports this module.
-    from matplotlib.figure import Figure
-    from matplotlib.patches import Patch
-
     files = sorted((scenes / 'images').glob('*.png'))
     images = [mmcv.imread(file) for file in files]
     truth = np.stack(
@@ -235,4 +266,4 @@ def _draw_figure(predictor: Predictor, scenes: Path, path: Path) -> None:
         ncols=len(CLASSES),
         frameon=False,
     )
-    figure.savefig(path, dpi=100)
+    figure.savefig(path, format='png', dpi=100)

@@ -139,9 +139,9 @@ def test_a_default_folder_is_found_again():
 
 def test_a_default_file_gets_a_number():
     Path('a.png').write_text('theirs')
-    write(writer(), path := writer().default_file('a.png'))
-    assert path == writer().default_file('a.png') == Path('a_2.png')
-    assert writer(overwrite=True).default_file('a.png') == Path('a.png')
+    write(writer(), path := writer().default_file(Path('a.png')))
+    assert path == writer().default_file(Path('a.png')) == Path('a_2.png')
+    assert writer(overwrite=True).default_file(Path('a.png')).name == 'a.png'
 
 
 def test_identical_calls_write_at_once():

@@ -1,11 +1,13 @@
 """If one part of the GPU report fails, crashes or hangs, the rest run."""
 
 import os
+from functools import partial
 from runpy import run_path
 
 from helpers import TOOLS
 
 report = run_path(str(TOOLS / 'gpu_report.py'))
+write_report = partial(report['write_report'], report['Writer']('report', []))
 WRITE = "import os; open(os.environ['SECTION'], 'w').write('{}\\n\\n'); "
 
 
@@ -24,14 +26,14 @@ def test_failures_are_reported_with_their_causes(tmp_path):
         part('Reads', f'assert "Reads: not run" in open("{path}").read()'),
         part('Works', WRITE.format('A table') + "print('Noise')"),
     ]
-    assert not report['write_report'](path, parts, slack=1)
+    assert not write_report(path, parts, slack=1)
     text = path.read_text()
     assert '- Fails: **failed** (exit code 1)\n' in text
     assert 'Half\n\nIts output:\n\n    ```\n    <b>Why</b>' in text
     assert '- Crashes: **crashed** (Killed' in text
     assert '- Reads: ok\n- Works: ok\n' in text
     assert '## Works\n\nA table\n' in text and 'Noise' not in text
-    assert report['write_report'](path, parts[-1:], slack=1)
+    assert write_report(path, parts[-1:], slack=1)
 
 
 def test_a_hung_part_is_killed_with_its_children(tmp_path):
@@ -44,7 +46,7 @@ def test_a_hung_part_is_killed_with_its_children(tmp_path):
         'print("survived", file=pipe, flush=True)'
     )
     parts = [part('Hangs', hang, seconds=2), part('Works', 'pass')]
-    assert not report['write_report'](tmp_path / 'report.md', parts, slack=1)
+    assert not write_report(tmp_path / 'report.md', parts, slack=1)
     text = (tmp_path / 'report.md').read_text()
     assert '- Hangs: **out of time**\n- Works: ok\n' in text
     os.set_blocking(reader, True)

@@ -313,9 +313,12 @@ def _refuse(reason: str, **arguments: object) -> None:
 
 def _new_folder(work_dir: str | Path) -> Path:
     """Create a folder named by the time, so that earlier results are kept."""
-    work_dir = Path(work_dir)
+    Path(work_dir).mkdir(parents=True, exist_ok=True)
     stamp = time.strftime('%Y%m%d_%H%M%S')
-    names = (f'{stamp}_{n}' if n else stamp for n in count())
-    folder = next(work_dir / n for n in names if not (work_dir / n).exists())
-    folder.mkdir(parents=True)
-    return folder
+    folder, numbers = Path(work_dir, stamp), count(1)
+    while True:
+        try:
+            folder.mkdir()  # Of two commands at once, only one succeeds.
+            return folder
+        except FileExistsError:
+            folder = Path(work_dir, f'{stamp}_{next(numbers)}')

@@ -16,6 +16,7 @@ import torch
 from mmengine.config import Config
 from mmengine.registry import MODELS, init_default_scope
 
+from mmdicattn.compat.config_text import config_text
 from mmdicattn.io.tiff import INSTALL, gdal, spans
 from mmdicattn.io.tiles import chunks, shape_of
 from mmdicattn.runtime.config import is_segmenter
@@ -55,7 +56,7 @@ def measure_files(
         side = int(Path(name).stem)
         record = Record(name, 'file', (side, side), 'inference')
         with TemporaryDirectory(dir=folder) as scratch:
-            cfg.dump(Path(scratch, 'config.py'))
+            Path(scratch, 'config.py').write_text(config_text(cfg), 'utf-8')
             torch.save(weights, Path(scratch, 'weights.pth'))
             _write_image(path := Path(scratch, name).absolute(), side)
             child = subprocess.run(

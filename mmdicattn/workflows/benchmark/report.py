@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from mmdicattn import __version__
-from mmdicattn.io.atomic import atomic_outputs
+from mmdicattn.io.writer import atomic_file
 
 from .measure import (
     FAILED,
@@ -45,8 +45,8 @@ def save(
         **more,
         records=[dict(asdict(r), median_ms=r.median_ms) for r in records],
     )
-    with atomic_outputs(folder) as scratch:
-        (scratch / 'benchmark.json').write_text(json.dumps(content, indent=1))
+    with atomic_file(folder / 'benchmark.json') as path:
+        path.write_text(json.dumps(content, indent=1))
 
 
 def hardware(device: str) -> str:
@@ -219,4 +219,5 @@ def plot(
     handles = time_axes.get_legend_handles_labels()[0] + markers
     figure.legend(handles=handles, loc='outside right center', frameon=False)
     figure.suptitle(caption, parse_math=False)
-    figure.savefig(path, dpi=110)
+    with atomic_file(path) as partial:
+        figure.savefig(partial, format='png', dpi=110)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,6 @@ from mmengine.registry import DATASETS, init_default_scope
 from rich.console import Console
 from rich.progress import track
 
-from mmdicattn.io.atomic import atomic_outputs
 from mmdicattn.io.dataset_checker import (
     ClassCounts,
     DatasetChecker,
@@ -21,8 +21,10 @@ from mmdicattn.io.dataset_checker import (
 from mmdicattn.io.folders import walk
 from mmdicattn.io.lettering import printable
 from mmdicattn.io.problems import MAX_LISTED, abbreviate, catch_bad_data
+from mmdicattn.io.writer import Writer
 from mmdicattn.runtime.config import load_config
 from mmdicattn.runtime.data_folders import datasets_in, require_data_folders
+from mmdicattn.workflows.config_files import config_files, data_places
 
 from .sheet import Sheet
 
@@ -33,6 +35,7 @@ def check_data(
     config: str | Path | Config,
     *,
     out: str | Path | None = None,
+    overwrite: bool = False,
     cfg_options: Mapping[str, Any] | None = None,
 ) -> list[str]:
     """Read all of a config's data, and print what is wrong with it.
@@ -41,7 +44,9 @@ def check_data(
         config: A segmenter's or a classifier's config, as a path, a shipped
             config's name or a ``Config``.
         out: The PNG to draw samples and their labels in. Defaults to
-            ``data.png`` in the config's work folder.
+            ``data.png`` in the config's work folder, with a number if that is
+            taken.
+        overwrite: Whether to replace a file that this call did not write.
         cfg_options: Overrides of the config, by dotted key.
 
     Returns:
@@ -53,20 +58,25 @@ def check_data(
     cfg = load_config(config, cfg_options)
     name = Path(cfg.filename or 'config').stem
     work_dir = cfg.get('work_dir') or f'work_dirs/{name}'
-    out = Path(out) if out else Path(work_dir, 'data.png')
     if cfg.get('default_scope') not in ('mmseg', 'mmpretrain'):
         raise ValueError('check-data serves segmenters and classifiers.')
-    if out.suffix.lower() != '.png':
+    if out and Path(out).suffix.lower() != '.png':
         raise ValueError(f'--out must end in .png, got {out}.')
     require_data_folders(cfg, 'train', 'val', 'test')
+    # The data counts by its place, as it is checked again after each fix.
+    places = [path.resolve() for path in data_places(cfg)]
+    listed = partial(config_files, cfg)
+    writer = Writer('check-data', [], (name, places), overwrite, listed=listed)
+    out = out or writer.default_file(Path(work_dir, 'data.png'))
+    writer.claim(out)
     init_default_scope(cfg.default_scope)
     report = _Report(cfg)
-    with atomic_outputs(out.parent) as scratch:
-        for split, dataset_cfg in _dataset_configs(cfg):
-            report.check_dataset(split, dataset_cfg)
-        report.check_num_classes()
-        if report.sheet:
-            report.sheet.draw().save(scratch / out.name)
+    for split, dataset_cfg in _dataset_configs(cfg):
+        report.check_dataset(split, dataset_cfg)
+    report.check_num_classes()
+    if report.sheet:
+        with writer.file(out) as path:
+            report.sheet.draw().save(path, 'PNG')
 
     warnings = list(report.warnings())
     lines = [*report.class_table(), *(f'Warning: {x}' for x in warnings)]

@@ -11,13 +11,15 @@ import torch
 from mmengine.config import Config
 from mmengine.registry import DefaultScope
 
+from mmdicattn.compat.config_text import config_text
 from mmdicattn.inspection.recording import fork_random_states
-from mmdicattn.io.atomic import atomic_outputs
 from mmdicattn.io.images import find_images
+from mmdicattn.io.writer import Writer
 from mmdicattn.registry import MODELS
 from mmdicattn.runtime.config import ConfigLike, is_segmenter, load_config
 from mmdicattn.runtime.device import choose_device
 from mmdicattn.validation import check_counts
+from mmdicattn.workflows.config_files import config_files
 
 from . import outputs, recipe
 from .crops import draw_crops
@@ -27,8 +29,9 @@ from .sources import read_source
 __all__ = ['convert']
 
 RECIPE = 'segmenter-converted_dicattn_ade20k'
-OUT_DIR = 'work_dirs/converted'
+_OUT_DIR = 'work_dirs/converted'
 STEPS = 200
+_MODEL_FILES = '.json', '.safetensors', '.bin'  # Those of a source's folder.
 
 
 def convert(
@@ -36,7 +39,8 @@ def convert(
     images: str | Path | None = None,
     *,
     config: ConfigLike = RECIPE,
-    out_dir: str | Path = OUT_DIR,
+    out_dir: str | Path | None = None,
+    overwrite: bool = False,
     keep: Keep = (),
     keep_worst: int = 0,
     layer_args: Mapping[str, Any] | None = None,
@@ -56,6 +60,8 @@ def convert(
         config: The data, head and schedule to fine-tune with: a file, a
             shipped config's name or a ``Config``. Defaults to ADE20K's.
         out_dir: Gets the config, the weights, the teacher and a report.
+            Defaults to ``work_dirs/converted``, with a number if it is taken.
+        overwrite: Whether to replace files that this call did not write.
         keep: Blocks, from 0, that keep their self-attention, or ``'all'``.
         keep_worst: Keep this many more: those with the largest error alone.
         layer_args: Arguments of ``DicAttn``, over those in the config.
@@ -70,7 +76,7 @@ def convert(
     Returns:
         The path of the config, for ``mmdicattn train``.
     """
-    cfg, folder = load_config(config), Path(out_dir).expanduser()
+    cfg = load_config(config)
     recipe.check_task(cfg)
     for name, value in dict(steps=steps, match_steps=match_steps).items():
         if type(value) is not int or value < 0:
@@ -79,14 +85,32 @@ def convert(
             )
     if crops is not None:
         check_counts(crops=crops)
-    outputs.check_no_outputs(folder)
     device = choose_device(device)
     paths = [] if keep == 'all' else _image_paths(images)
     layer_cfg = recipe.layer_config(cfg, layer_args or {})
+    if source_config is not None:
+        source_config = load_config(source_config)
+    cfgs = [cfg, source_config] if source_config else [cfg]
+    local = Path(source).expanduser()
+    writer = Writer(
+        'convert',
+        [source],
+        ([x.to_dict() for x in cfgs], layer_cfg, keep, keep_worst)
+        + (steps, match_steps, crops),
+        overwrite,
+        data=[
+            *paths,
+            *(x for x in local.glob('*') if x.suffix in _MODEL_FILES),
+        ],
+        listed=lambda: config_files(*cfgs),
+    )
+    if out_dir is None:
+        folder = writer.default_folder(_OUT_DIR, outputs.paths)
+    else:
+        folder = Path(out_dir).expanduser()
+    writer.claim(*outputs.paths(folder))
 
-    with atomic_outputs(folder, overwrite=False) as scratch, _seeded(cfg):
-        if source_config is not None:
-            source_config = load_config(source_config)
+    with writer.files(folder) as scratch, _seeded(cfg):
         original = read_source(str(source), source_config)
         vit = original.resized(recipe.training_size(cfg, original))
         parts = outputs.copied_parts(vit.state, original.state['pos_grid'])
@@ -119,7 +143,7 @@ def convert(
         recipe.set_teacher(cfg, teacher, folder / outputs.TEACHER)
         outputs.set_initial_weights(cfg, folder, with_heads=bool(heads))
         outputs.save_weights(scratch / outputs.WEIGHTS, state, heads)
-        (scratch / outputs.CONFIG).write_text(cfg.pretty_text, 'utf-8')
+        (scratch / outputs.CONFIG).write_text(config_text(cfg), 'utf-8')
         parts += sorted({key.split('.')[0] for key in heads})
         left_out = vit.others.keys() - heads.keys()
         lines = outputs.summary(parts, left_out, layer, kept, depth)
@@ -127,6 +151,8 @@ def convert(
             lines.append('The head reads pooled patches, not a class token.')
         report = '\n'.join([f'Source: {source}', *lines, *table]) + '\n'
         (scratch / outputs.REPORT).write_text(report, 'utf-8')
+    if teacher is None:  # An earlier conversion's would be stale.
+        writer.remove(folder / outputs.TEACHER)
     print(report, end='')
     return folder / outputs.CONFIG
 

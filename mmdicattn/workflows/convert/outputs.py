@@ -22,13 +22,8 @@ _PARTS = {
 }
 
 
-def check_no_outputs(folder: Path) -> None:
-    for name in (CONFIG, WEIGHTS, TEACHER, REPORT, _WORK_DIR):
-        if (folder / name).exists():
-            raise ValueError(
-                f'{folder / name} exists, and would be overwritten. Choose '
-                'another --out-dir, or remove it if no config reads it.'
-            )
+def paths(folder: Path) -> list[Path]:
+    return [folder / name for name in (CONFIG, WEIGHTS, TEACHER, REPORT)]
 
 
 def save_weights(

@@ -1,6 +1,7 @@
 """``mmdicattn export``: write a trained model as ONNX or as slim weights."""
 
 from collections.abc import Sequence
+from functools import partial
 from importlib.util import find_spec
 from os.path import expanduser
 from pathlib import Path
@@ -8,12 +9,13 @@ from pathlib import Path
 import torch
 
 from mmdicattn.checkpoint.formats import stamp
-from mmdicattn.io.atomic import atomic_outputs
+from mmdicattn.io.writer import Writer
 from mmdicattn.runtime.config import ConfigLike, is_detector, load_config
 from mmdicattn.runtime.pipelines import refuse_clouds
 from mmdicattn.runtime.predictor import Predictor
 from mmdicattn.runtime.scale import set_scale
 from mmdicattn.validation import check_counts
+from mmdicattn.workflows.config_files import config_files, inference_settings
 
 from .graph import dataset_facts
 
@@ -29,6 +31,7 @@ def export(
     *,
     size: int | Sequence[int] | None = None,
     scale: float | None = None,
+    overwrite: bool = False,
 ) -> Path:
     """Write a trained segmenter or classifier as ONNX, or as slim weights.
 
@@ -56,22 +59,23 @@ def export(
             1 if not. Defaults to None, any size.
         scale: Prepare a segmenter for tiles, as ``predict``'s ``scale`` does.
             Defaults to what the config does.
+        overwrite: Whether to replace a file that this call did not write.
 
     Returns:
         The path of the file.
 
     Raises:
         FileNotFoundError: The config or the checkpoint is missing.
-        ValueError: The checkpoint does not match the config, a package is
-            missing, or the model cannot be exported or fails the check.
-            Nothing is written.
+        ValueError: The output's name is taken, the checkpoint does not match
+            the config, a package is missing, or the model cannot be exported
+            or fails the check. Nothing is written.
 
     Example:
         >>> export('segmenter_dicattn_camvid', 'iter_2000.pth')
         PosixPath('model.onnx')
     """
     out, checkpoint = Path(out).expanduser(), expanduser(checkpoint)
-    _check_output(out, Path(checkpoint), size or scale)
+    _check_output(out, size or scale)
     fixed = None if size is None else _height_and_width(size)
     cfg = load_config(config)
     if is_detector(cfg):
@@ -79,30 +83,38 @@ def export(
     set_scale(cfg, scale, None)
     if out.suffix == '.onnx':
         refuse_clouds(cfg, 'Export to ONNX')
+    settings, listed = (
+        (inference_settings(cfg), fixed),
+        partial(config_files, cfg),
+    )
+    writer = Writer('export', [checkpoint], settings, overwrite, listed=listed)
+    writer.claim(out)
     verb = 'Replaced' if out.exists() else 'Wrote'
-    with atomic_outputs(out.parent) as scratch:
-        predictor = Predictor(cfg, checkpoint, 'cpu')
-        _check_finite(predictor, checkpoint)
-        if out.suffix == '.pth':
-            _write_slim(predictor, scratch / out.name)
-            notes = []
-        else:
-            from .onnx import write_onnx  # It imports optional packages.
+    predictor = Predictor(cfg, checkpoint, 'cpu')
+    _check_finite(predictor, checkpoint)
+    if out.suffix == '.pth':
+        with writer.file(out) as path:
+            _write_slim(predictor, path)
+        notes = []
+    else:
+        from .onnx import write_onnx  # It imports optional packages.
 
+        # A graph of over 2 GB keeps its weights in a file beside it.
+        if sum(x.nbytes for x in predictor.model.parameters()) > 2**30:
+            writer.claim(f'{out}.data')
+        with writer.files(out.parent) as scratch:
             notes = write_onnx(predictor, fixed, scratch / out.name)
     megabytes = out.stat().st_size / 1e6
     print(f'{verb} {out} ({megabytes:.1f} MB).', *notes, sep='\n')
     return out
 
 
-def _check_output(out: Path, checkpoint: Path, size: object) -> None:
+def _check_output(out: Path, size: object) -> None:
     if out.suffix not in ('.onnx', '.pth') or out.is_dir():
         raise ValueError(
             'The output must be a file that ends in .onnx, or in .pth for '
             f'slim weights, got {out}.'
         )
-    if out.exists() and checkpoint.exists() and out.samefile(checkpoint):
-        raise ValueError(f'{out} is the checkpoint. Choose another --out.')
     if out.suffix == '.onnx':
         require_onnx()
     elif size is not None:
@@ -146,4 +158,5 @@ def _write_slim(predictor: Predictor, path: Path) -> None:
     # average as `state_dict`; its `ema_state_dict` is only for resuming.
     weights = predictor.model.state_dict()
     meta = dict(stamp(predictor.model), dataset_meta=dataset_facts(predictor))
-    torch.save(dict(state_dict=weights, meta=meta), path)
+    with path.open('wb') as file:  # torch would store a path's hidden name.
+        torch.save(dict(state_dict=weights, meta=meta), file)

@@ -11,7 +11,7 @@ from mmengine.config import Config
 from mmdicattn.inspection.inspector import Result, build_inspector
 from mmdicattn.inspection.recording import isolated_eval
 from mmdicattn.inspection.report import Report
-from mmdicattn.io.atomic import atomic_outputs
+from mmdicattn.io.writer import Writer, default_folders
 from mmdicattn.runtime.config import (
     ConfigLike,
     is_detector,
@@ -23,11 +23,13 @@ from mmdicattn.runtime.inputs import Images, Skip, find_inputs
 from mmdicattn.runtime.pipelines import takes_clouds
 from mmdicattn.runtime.predictor import Predictor
 from mmdicattn.validation import check_counts
+from mmdicattn.workflows.config_files import config_files, inference_settings
 
-from .outputs import write_outputs
+from .outputs import output_paths, write_outputs
 
 __all__ = ['inspect']
 
+_OUT_DIR = 'inspection'
 _MAX_CARDS = 768  # They take about 4 MB of the page.
 
 
@@ -35,8 +37,9 @@ def inspect(
     config: ConfigLike,
     checkpoint: str | Path,
     inputs: str | Path,
-    out_dir: str | Path = 'inspection',
+    out_dir: str | Path | None = None,
     *,
+    overwrite: bool = False,
     baseline: tuple[ConfigLike, str | Path] | None = None,
     num_shown: int = 4,
     num_atoms: int | None = None,
@@ -52,7 +55,9 @@ def inspect(
         config: A config file, a shipped config's name, or a loaded config.
         checkpoint: The weights of a segmenter or a classifier.
         inputs: An image or a cloud, or a folder of them.
-        out_dir: Where to write. Defaults to ``'inspection'``.
+        out_dir: Where to write. Defaults to ``'inspection'``, with a number
+            if that is taken.
+        overwrite: Whether to replace files that this call did not write.
         baseline: The config and the checkpoint of a second model, whose maps
             are drawn beside the first's. Defaults to None.
         num_shown: Inputs whose maps are drawn. Defaults to 4.
@@ -70,7 +75,8 @@ def inspect(
         Each block's figures, as in ``result['layers.0']['zero_codes']``.
 
     Raises:
-        ValueError: If an input is unreadable, once the others are written.
+        ValueError: If an output's name is taken. Or if an input is
+            unreadable, once the others are written.
     """
     check_counts(num_shown=num_shown)
     if num_atoms is not None:
@@ -83,12 +89,25 @@ def inspect(
     cfgs = [load_config(given) for given, _ in pairs]
     checkpoints = [str(path) for _, path in pairs]
     _check_tasks(cfgs)
-    source, out = Path(inputs), Path(out_dir)
+    source, out = Path(inputs), None if out_dir is None else Path(out_dir)
     skip = _skip_outputs(source, out)
     files = find_inputs(cfgs[0], source, skip, turn, image_bits, bands)
     load = partial(_Model, device=choose_device(device), up=up)
+    options = num_shown, num_atoms, up, turn, files.reading
+    writer = Writer(
+        'inspect',
+        checkpoints,
+        ([*map(inference_settings, cfgs)], options),
+        overwrite,
+        data=[files.root / name for name in files.names],
+        listed=partial(config_files, *cfgs),
+    )
+    shown = min(num_shown, len(files.names))
+    paths = partial(output_paths, unit=files.unit, num_shown=shown)
+    out = out or writer.default_folder(_OUT_DIR, paths)
+    writer.claim(*paths(out))
 
-    with atomic_outputs(out) as scratch:
+    with writer.files(out) as scratch:
         model, *baselines = map(load, cfgs, checkpoints)
         for other in baselines:
             _check_classes(model, other)
@@ -168,12 +187,14 @@ def _check_classes(*models: Predictor) -> None:
         )
 
 
-def _skip_outputs(source: Path, out: Path) -> Skip:
+def _skip_outputs(source: Path, out: Path | None) -> Skip:
     """Return a filter that keeps earlier outputs out of the inputs."""
-    written = out.resolve()
-    if written == (source.parent if source.is_file() else source).resolve():
+    root = (source.parent if source.is_file() else source).resolve()
+    if out and out.resolve() == root:
         raise ValueError(
-            f'Writing to {out} could overwrite the files there. Choose '
-            'another --out-dir.'
+            f'Writing to {out} would mix outputs with the inputs there. '
+            'Choose another --out-dir.'
         )
-    return lambda path: path.parent.resolve() == written
+    outs = [out] if out else default_folders(_OUT_DIR)
+    written = {folder.resolve() for folder in outs} - {root}
+    return lambda path: path.parent.resolve() in written

@@ -13,6 +13,14 @@ from mmdicattn.io.pages import write_page
 from mmdicattn.runtime.inputs import Images
 
 
+def output_paths(folder: Path, unit: str, num_shown: int) -> list[Path]:
+    """List what may be written. Only the model knows its blocks' names."""
+    names = ['index.html', 'figures.json', 'blocks.png']
+    for number in range(1, num_shown + 1):
+        names += [f'{unit}{number}_{x}.png' for x in ('classes', 'blocks')]
+    return [*(folder / x for x in names), *folder.glob('atoms_*.png')]
+
+
 def write_outputs(
     folder: Path, report: Report, checkpoints: Sequence[str], inputs: Images
 ) -> None:

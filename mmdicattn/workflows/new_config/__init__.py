@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mmdicattn.io.atomic import atomic_outputs
+from mmdicattn.checkpoint.config import CONFIG, WEIGHTS
 from mmdicattn.io.encoding import EXIF_MODES
 from mmdicattn.io.folders import Rule, Split, class_of
 from mmdicattn.io.images import check_bits
@@ -19,6 +19,7 @@ from mmdicattn.io.problems import BadData
 from mmdicattn.io.rasters import MAX_VALUES, Reading, check_bands
 from mmdicattn.io.tiles import MAX_PIXELS, Shape, check_scale
 from mmdicattn.io.transforms import OPENCV_BANDS
+from mmdicattn.io.writer import Writer
 from mmdicattn.models.pyramid import ARCHS
 from mmdicattn.validation import check_choice, check_counts
 
@@ -71,13 +72,14 @@ def new_config(
     model: str = 't',
     crop: int | None = None,
     scale: float | None = None,
+    overwrite: bool = False,
 ) -> Path:
     """Read every image and mask once, and write a config that trains on them.
 
     Args:
         images: Their folder, or for a classifier a folder of class folders.
         masks: Their folder, for a segmenter, if they are not in the first.
-        out: The ``.py`` file to write. Nothing is overwritten.
+        out: The ``.py`` file to write.
         classes: A text file of names, with or without values or colours.
         ignore: The values, colours or class names that mean "not labelled".
             ``['none']`` makes 255 a class.
@@ -99,6 +101,7 @@ def new_config(
         scale: Train a segmenter on crops of the images resized by this
             factor, and predict in tiles. Defaults to resizing each image to
             about a crop.
+        overwrite: Whether to replace files that this call did not write.
 
     Returns:
         The config's absolute path.
@@ -141,12 +144,16 @@ def new_config(
         [_absolute(file) for file in lists or []],
         Rule(patterns=tuple(pairs)) if pairs else None,
     )
-    written = [target] if 'val' in splits else [target, *listings.values()]
-    if taken := ', '.join(str(path) for path in written if path.exists()):
-        raise ValueError(
-            f'{taken} would be overwritten. Choose another --out, or remove '
-            'what is there.'
-        )
+    writer = Writer(
+        'new-config',
+        [_absolute(x) for x in (classes, checkpoint, *(lists or [])) if x],
+        (rule, ignore, read, threshold, exif, image_bits, bands, group_by)
+        + (backbone, model, crop, scale),
+        overwrite,
+        data=[path for split in splits.values() for path in _files(split)],
+        listed=lambda: _read_with(checkpoint),
+    )
+    writer.claim(target, *([] if 'val' in splits else listings.values()))
     if group_by and 'val' in splits:
         raise ValueError(
             f'{_absolute(images)} has a validation folder, so --group-by has '
@@ -175,7 +182,7 @@ def new_config(
         encoding = None
         labels = {name: {class_of(name)} for name in train.names}
 
-    with atomic_outputs(target.parent, overwrite=False) as scratch:
+    with writer.files(target.parent) as scratch:
         if 'val' not in splits:
             held = hold_out(groups, survey.copies.values(), labels, group_by)
             for split, files in held.items():
@@ -203,6 +210,18 @@ def new_config(
 
 def _absolute(path: str | Path) -> Path:
     return Path(path).expanduser().absolute()
+
+
+def _files(split: Split) -> Iterator[Path]:
+    yield from (split.images / name for name in split.names)
+    if split.masks:
+        yield from (split.masks / split.mask_names[x] for x in split.names)
+
+
+def _read_with(checkpoint: str | Path | None) -> list[Path]:
+    """The weights of ``convert`` are read with the config beside them."""
+    path = _absolute(checkpoint or '').resolve()
+    return [path.with_name(CONFIG)] if path.name == WEIGHTS else []
 
 
 def _classifier_classes(root: Path, splits: dict[str, Split]) -> list[str]:

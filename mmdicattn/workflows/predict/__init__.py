@@ -1,9 +1,9 @@
 """``mmdicattn predict``: images or clouds in; label maps or classes out."""
 
-import hashlib
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,7 @@ from mmengine.config import Config
 from mmengine.dist import get_dist_info, is_main_process
 
 from mmdicattn import __version__
-from mmdicattn.io.atomic import atomic_file
-from mmdicattn.io.encoding import Encoding
+from mmdicattn.io.writer import Writer, default_folders
 from mmdicattn.runtime.config import (
     ConfigLike,
     checkpoint_config,
@@ -25,11 +24,14 @@ from mmdicattn.runtime.onnx_predictor import OnnxPredictor, onnx_device
 from mmdicattn.runtime.predictor import Model, Predictor
 from mmdicattn.runtime.scale import set_scale
 from mmdicattn.validation import check_counts
+from mmdicattn.workflows.config_files import config_files, inference_settings
 
-from .outputs import FOLDERS, Outputs, protect_annotations
+from .outputs import FOLDERS, Outputs
 from .segment import gather, segment
 
 __all__ = ['predict']
+
+_OUT_DIR = 'predictions'
 
 
 def predict(
@@ -37,7 +39,8 @@ def predict(
     inputs: str | Path,
     *,
     config: ConfigLike | None = None,
-    out_dir: str | Path = 'predictions',
+    out_dir: str | Path | None = None,
+    overwrite: bool = False,
     scale: float | None = None,
     memory: int | None = None,
     bands: Sequence[int] | None = None,
@@ -57,7 +60,9 @@ def predict(
         inputs: An image or a cloud, or a folder of them.
         config: A file, the name of a shipped config, or a ``Config``.
             Defaults to the one that the checkpoint records.
-        out_dir: The folder to write to. Defaults to 'predictions'.
+        out_dir: The folder to write to. Defaults to 'predictions', or if that
+            is taken to 'predictions_2', and so on.
+        overwrite: Whether to replace files that this call did not write.
         scale: Resize images by this factor, and segment them in tiles. 1 is
             their own resolution. Defaults to what the config does.
         memory: The MiB that a tile may take. Defaults to 512.
@@ -77,10 +82,12 @@ def predict(
         its label map as 'labels'.
 
     Raises:
-        ValueError: If some files are unreadable, once the others are done.
+        ValueError: If an output's name is taken. Or if some files are
+            unreadable, once the others are done.
     """
     arguments = dict(locals())
-    source, out, path = Path(inputs), Path(out_dir), Path(checkpoint)
+    source, path = Path(inputs), Path(checkpoint)
+    out = None if out_dir is None else Path(out_dir)
     is_output = _output_filter(source, out)
     if is_onnx := path.suffix == '.onnx':
         if config is not None or cfg_options:
@@ -101,15 +108,32 @@ def predict(
             files = find_files(model.reading, source, is_output, *options)
         else:
             model = Predictor(cfg, str(checkpoint), chosen)
+        # A segmenter's outputs count their own image alone, so that a folder
+        # may grow. A classifier's one file counts them all.
+        tiling = model.tiling() if model.is_segmenter else None
+        paths = [files.root / name for name in files.names]
+        side_file = Path(f'{path.expanduser()}.data')  # A large ONNX file's.
+        writer = Writer(
+            'predict',
+            [checkpoint, *filter(Path.exists, [side_file]), files.root],
+            (
+                __version__,
+                inference_settings(cfg),
+                tiling,
+                files.reading,
+                turn,
+            ),
+            overwrite,
+            data=[] if model.is_segmenter else paths,
+            listed=partial(config_files, cfg),
+        )
         if model.is_segmenter:
-            if Encoding.of(model.metainfo):
-                gather(lambda: protect_annotations(cfg, out), first_only=True)
-            tiling = model.tiling()
-            stamp = _stamp(path, cfg, tiling, files.reading)
-            outputs = Outputs(out, model, files, stamp, tiling is not None)
+            outputs = Outputs(writer, model, files, tiling is not None)
+            outputs.use(out := _claim(writer, out, outputs.pending))
             rows = segment(model, tiling, files, outputs)
         else:
-            rows = _classify(model, files, out)
+            out = _claim(writer, out, lambda x: [x / 'predictions.json'])
+            rows = _classify(model, files, writer, out / 'predictions.json')
         is_reporting = is_main_process()
     if is_reporting:
         print(f'Wrote {files.summary()} to {out}', file=sys.stderr)
@@ -136,35 +160,36 @@ def _config(
     return cfg
 
 
-def _output_filter(source: Path, out: Path) -> Skip:
-    written = [(out / part).resolve() for part in FOLDERS]
-
-    def is_output(path: Path) -> bool:
-        return any(map(path.resolve().is_relative_to, written))
-
-    if is_output(source) or source.resolve() == out.resolve():
+def _output_filter(source: Path, out: Path | None) -> Skip:
+    """Keep earlier outputs out of the inputs, if they lie in ``source``."""
+    real = source.resolve()
+    outs = [out] if out else default_folders(_OUT_DIR)
+    written = [(x / part).resolve() for x in outs for part in FOLDERS]
+    below = [x for x in written if not real.is_relative_to(x)]
+    if out and (below != written or real == out.resolve()):
         raise ValueError(
-            f'Writing to {out} could overwrite files in {source}. Choose '
-            'another --out-dir.'
+            f'Writing to {out} would mix outputs with the inputs in {source}. '
+            'Choose another --out-dir.'
         )
-    return is_output
+    return lambda path: any(map(path.parent.resolve().is_relative_to, below))
 
 
-def _stamp(weights: Path, cfg: Config, *settings: object) -> str:
-    """Hash all that decides an image's labels, but for the image."""
-    recipe = (
-        __version__,
-        cfg.get('model'),
-        cfg.get('test_dataloader'),
-        settings,
-    )
-    digest = hashlib.sha256(ascii(recipe).encode())
-    local = weights.expanduser()
-    digest.update(local.read_bytes() if local.is_file() else bytes(weights))
-    return digest.hexdigest()
+def _claim(
+    writer: Writer, out: Path | None, pending: Callable[[Path], list[Path]]
+) -> Path:
+    """Let the first process choose the folder, and check the names in it."""
+
+    def claim() -> Path:
+        folder = out or writer.default_folder(_OUT_DIR, pending)
+        writer.claim(*pending(folder))
+        return folder
+
+    return gather(claim, first_only=True)[0]
 
 
-def _classify(model: Model, files: Images, out: Path) -> list[dict[str, Any]]:
+def _classify(
+    model: Model, files: Images, writer: Writer, out: Path
+) -> list[dict[str, Any]]:
     classes, found = model.metainfo.get('classes'), {}
     rank, processes = get_dist_info()
     for number, content in files.each('Predicting', rank, processes):
@@ -180,7 +205,7 @@ def _classify(model: Model, files: Images, out: Path) -> list[dict[str, Any]]:
     found = {k: v for part in gather(lambda: found) for k, v in part.items()}
     rows = [found[number] for number in sorted(found)]
     if is_main_process():
-        with atomic_file(out / 'predictions.json') as path:
+        with writer.file(out) as path:
             path.write_text(json.dumps(rows, indent=1) + '\n')
         for row in rows:
             print(

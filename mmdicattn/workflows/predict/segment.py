@@ -182,16 +182,13 @@ def _plan(
     """Return the work on each image to do, from the headers alone."""
     shapes: dict[Path, Shape] = {}
     work = {}
-    finished = 0
     for name in files.names:
         with files.noting_errors(name):
             path = files.root / name
             shape = stored_shape(path)
             if not tiling and math.prod(shape) > MAX_PIXELS:
                 raise BadData(too_large(path, shape))
-            if outputs.is_done(name):
-                finished += 1
-            else:
+            if name not in outputs.done:
                 tiles = len(tiling.tiles(shape)) if tiling else 1
                 shapes[name], work[name] = (
                     shape,
@@ -200,24 +197,17 @@ def _plan(
     if shapes:
         largest = max(shapes, key=lambda name: math.prod(shapes[name]))
         outputs.require_space(largest, shapes[largest])
-    is_mixed = outputs.holds_other_results(work)
     outputs.start()
-    if finished:
+    if finished := len(outputs.done):
         print(f'Keeping {finished} that are done already.', file=sys.stderr)
-    for warning in _warnings(model, files.root, shapes, is_mixed):
+    for warning in _warnings(model, files.root, shapes):
         print(f'WARNING: {warning}', file=sys.stderr)
     return work
 
 
 def _warnings(
-    model: Model, root: Path, shapes: dict[Path, Shape], is_mixed: bool
+    model: Model, root: Path, shapes: dict[Path, Shape]
 ) -> Iterator[str]:
-    if is_mixed:
-        yield (
-            'The output folder has results of another model, other flags or '
-            'other images. Those with the same path are replaced, and the '
-            'rest stay. Give each run its own --out-dir to keep them apart.'
-        )
     # Without a record, assume that training halved the images at most.
     trained = model.metainfo.get('image_size')
     usual = resize_factor(model.steps, trained) if trained else 0.5

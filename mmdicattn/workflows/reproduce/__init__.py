@@ -18,7 +18,7 @@ from .experiments import EXPERIMENTS, Row
 from .probe import Probe, probe
 from .recipe_check import check_unchanged
 from .records import outcome, read_folder, read_records
-from .report import write_report
+from .report import Report
 from .runs import SCHEDULES, Recipe, Run, Settings
 from .small import experiments_of
 
@@ -39,6 +39,7 @@ def reproduce(
     data_note: str = '',
     amp: bool = False,
     dry_run: bool = False,
+    overwrite: bool = False,
     cfg_options: Mapping[str, Any] | None = None,
 ) -> list[dict[str, Any]]:
     """Do an experiment's unfinished runs, and write its table and plot.
@@ -60,6 +61,8 @@ def reproduce(
         data_note: For the records, how the data differs from the original.
         amp: Train in mixed precision. Defaults to False.
         dry_run: Stop after the estimate of the time. Defaults to False.
+        overwrite: Replace a table or plot that this command did not write.
+            Defaults to False, which gives the new one a number.
         cfg_options: Overrides of every row's config, by dotted key.
 
     Returns:
@@ -86,19 +89,20 @@ def reproduce(
     )
 
     plans = _plans(name, settings, rows, lrs, seeds)
-    write_report(name, settings)
+    report = Report(name, settings, overwrite)
+    report.write()
     pending = [plan for plan in plans if plan.remaining()]
     probes = _estimate(name, pending) if pending else []
     if not dry_run:
         failures = []
         for plan, probed in zip(pending, probes, strict=True):
             try:
-                _run_plan(name, plan, probed)
+                _run_plan(plan, probed, report)
             except ChildFailed as error:
                 _print(f'failed\n{error}')
                 failures.append(plan.recipe.row.name)
-        _print(f'\n{write_report(name, settings)}')
-        _print(f'Wrote {settings.folder / name}.md')
+        _print(f'\n{report.write()}')
+        _print(f'Wrote {report.page}')
         if failures:
             raise ValueError(
                 f'A run failed in {", ".join(failures)}; the causes are '
@@ -197,7 +201,7 @@ def _estimate(name: str, plans: Sequence[_Plan]) -> list[Probe]:
     return probes
 
 
-def _run_plan(name: str, plan: _Plan, probed: Probe) -> None:
+def _run_plan(plan: _Plan, probed: Probe, report: Report) -> None:
     check_unchanged(plan.recipe)  # Another command may have begun it.
     row, metric = plan.recipe.row.name, plan.metric
     found = outcome(
@@ -216,7 +220,7 @@ def _run_plan(name: str, plan: _Plan, probed: Probe) -> None:
             (record,) = read_records([run.record_path])
             took = _duration(time.monotonic() - start)
             _print(f'{metric} {record.result[metric]:.2f}, in {took}')
-            write_report(name, plan.recipe.settings)
+            report.write()
 
 
 def _duration(seconds: float) -> str:

@@ -4,9 +4,9 @@ The OpenMMLab libraries keep global state, and a GPU's memory is freed only on
 exit, so no two runs share a process.
 """
 
-import json
 import multiprocessing
 import os
+import re
 import subprocess
 import sys
 import traceback
@@ -21,6 +21,8 @@ from filelock import FileLock
 from mmengine.device import get_device
 
 from mmdicattn import __version__
+from mmdicattn.compat.config_text import config_text
+from mmdicattn.io.writer import Writer
 from mmdicattn.runtime.errors import explain
 from mmdicattn.workflows.benchmark.report import hardware
 from mmdicattn.workflows.test import test
@@ -30,6 +32,9 @@ from .probe import Probe
 from .recipe_check import fingerprint
 from .records import Record, write_records
 from .runs import Run
+
+# A checkpoint of another name is a copy that the user has made.
+_SAVED = re.compile(r'((epoch|iter)_\d+|interrupted)\.pth')
 
 
 class ChildFailed(ValueError):
@@ -93,7 +98,7 @@ def execute(run: Run, probe: Probe, commit: str | None) -> None:
         write_records(run.record_path, [_record(run, probe, commit, result)])
         last = None if run.is_search_only else _last_checkpoint(run)
         for checkpoint in run.folder.glob('*.pth'):
-            if checkpoint.name != last:
+            if checkpoint.name != last and _SAVED.fullmatch(checkpoint.name):
                 checkpoint.unlink()
 
 
@@ -104,11 +109,13 @@ def _last_checkpoint(run: Run) -> str:
 
 def _train_and_test(run: Run) -> dict[str, float]:
     settings, folder = run.recipe.settings, run.folder.absolute()
-    config, scores = folder / 'run.py', folder / 'scores.json'
     checkpoint = folder / _last_checkpoint(run)
     nproc = settings.nproc if settings.nproc > 1 else None
     shared: dict[str, Any] = dict(work_dir=folder, nproc=nproc)
-    run.config().dump(config)
+    writer = Writer('reproduce', [])
+    config = writer.default_file(folder / 'run.py')
+    with writer.file(config) as path:
+        path.write_text(config_text(run.config()), 'utf-8')
 
     # This file names the latest complete checkpoint. Only the file name is
     # used, as the folder may have moved.
@@ -118,8 +125,8 @@ def _train_and_test(run: Run) -> dict[str, float]:
     if latest != checkpoint or not checkpoint.exists():
         resume = latest if latest.is_file() else None
         train(config, resume=resume, amp=settings.amp, **shared)
-    test(config, checkpoint, out=scores, out_item='metrics', **shared)
-    return json.loads(scores.read_text())
+    scores = test(config, checkpoint, **shared)
+    return {key: float(value) for key, value in scores.items()}
 
 
 def _record(

@@ -63,7 +63,7 @@ def plot(
         frameon=False,
     )
     figure.suptitle(title)
-    figure.savefig(path, dpi=110)
+    figure.savefig(path, format='png', dpi=110)
 
 
 def _plot_sweep(axes: Axes, scores: Mapping[int, list[float]]) -> None:

@@ -59,7 +59,8 @@ def _changes(folder: Path, recipe: Recipe) -> list[str]:
     records = read_records(folder.glob('*.record.json'))
     if not records and not any(folder.glob('*.pth')):
         return []
-    path = folder / 'run.py'
+    # It has a number if `run.py` was not this release's to replace.
+    path = max([folder / 'run.py', *folder.glob('run_[0-9].py')])
     text = path.read_text('utf-8') if path.exists() else ''
     stored = recorded_config(dict(cfg=text))
     recorded = asdict(records[0]) if records else _stored_flags(stored)
@@ -67,7 +68,6 @@ def _changes(folder: Path, recipe: Recipe) -> list[str]:
         _flatten({key: flags[key] for key in recipe.flags if key in recorded})
         for flags in (recorded, recipe.flags)
     )
-    # The config is empty while another command is writing it.
     if before != now or not stored:
         return _differences(before, now)
 

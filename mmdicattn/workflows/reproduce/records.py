@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import mean, stdev
 from typing import Any
 
-from mmdicattn.io.atomic import atomic_outputs
+from mmdicattn.io.writer import atomic_file
 
 from .experiments import Claim, Experiment, Row
 
@@ -67,14 +67,13 @@ def read_records(paths: Iterable[Path]) -> list[Record]:
 
 
 def read_folder(folder: Path) -> list[Record]:
-    # The fixed depth leaves out a record that is still being written.
     return read_records(folder.glob('*/*/*.record.json'))
 
 
 def write_records(path: Path, records: Iterable[Record]) -> None:
     lines = [json.dumps(dict(format=FORMAT, **asdict(r))) for r in records]
-    with atomic_outputs(path.parent) as scratch:
-        (scratch / path.name).write_text(''.join(f'{x}\n' for x in lines))
+    with atomic_file(path) as partial:
+        partial.write_text(''.join(f'{x}\n' for x in lines))
 
 
 def _parse(line: bytes, path: Path) -> Record:

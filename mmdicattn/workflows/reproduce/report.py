@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from statistics import mean, stdev
 
-from mmdicattn.io.atomic import atomic_outputs
+from mmdicattn.io.writer import Writer
 
 from .experiments import Experiment
 from .plots import plot
@@ -19,26 +19,40 @@ _SMOKE_WARNING = (
 CLAIMS_HEAD = ['Lead', 'Score', 'Paper', 'Here', 'Verdict']
 
 
-def write_report(name: str, settings: Settings) -> str:
-    """Write the page and plot of the runs so far, and return the text."""
-    experiment = experiments_of(settings.schedule)[name]
-    found = outcomes(experiment, read_folder(settings.folder))
-    title = f'{experiment.title} ({settings.schedule} schedule)'
-    parts = [f'# {title}']
-    if settings.schedule == 'smoke':
-        parts.append(f'**{_SMOKE_WARNING}**')
-        title += ': no evidence about the paper'
-    parts += [experiment.about, scores_table(experiment, found)]
-    if claims := claim_rows(experiment, found):
-        parts.append(table(CLAIMS_HEAD, claims))
-    text = '\n\n'.join([*parts, *method(experiment, found)]) + '\n'
-    with atomic_outputs(settings.folder) as scratch:
+class Report:
+    """An experiment's page and plot, which get a number if a name is taken."""
+
+    def __init__(self, name: str, settings: Settings, overwrite: bool) -> None:
+        self._name, self._settings = name, settings
+        self._writer = Writer('reproduce', [], name, overwrite)
+        self.page, self._plot = (
+            settings.folder / f'{name}.{kind}' for kind in ('md', 'png')
+        )
+
+    def write(self) -> str:
+        """Write them for the runs so far, and return the text."""
+        settings, writer = self._settings, self._writer
+        experiment = experiments_of(settings.schedule)[self._name]
+        found = outcomes(experiment, read_folder(settings.folder))
+        title = f'{experiment.title} ({settings.schedule} schedule)'
+        parts = [f'# {title}']
+        if settings.schedule == 'smoke':
+            parts.append(f'**{_SMOKE_WARNING}**')
+            title += ': no evidence about the paper'
+        parts += [experiment.about, scores_table(experiment, found)]
+        if claims := claim_rows(experiment, found):
+            parts.append(table(CLAIMS_HEAD, claims))
+        text = '\n\n'.join([*parts, *method(experiment, found)]) + '\n'
         link = ''
         if any(one.finals for one in found.values()):
-            plot(scratch / f'{name}.png', experiment, found, title)
-            link = f'\n![The scores]({name}.png)\n'
-        (scratch / f'{name}.md').write_text(text + link, encoding='utf-8')
-    return text
+            self._plot = writer.default_file(self._plot)
+            with writer.file(self._plot) as path:
+                plot(path, experiment, found, title)
+            link = f'\n![The scores]({self._plot.name})\n'
+        self.page = writer.default_file(self.page)
+        with writer.file(self.page) as path:
+            path.write_text(text + link, encoding='utf-8')
+        return text
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -2,14 +2,12 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import mmengine
 from mmengine.config import Config
 from mmengine.dist import is_main_process
-from mmengine.evaluator import DumpResults
 from mmengine.runner import Runner
 
 from mmdicattn.checkpoint.reading import load_weights
@@ -27,6 +25,7 @@ from mmdicattn.runtime.pipelines import dataset_of, outputs_rgb, refuse_clouds
 from mmdicattn.runtime.runner import require_checkpoint, runner_config, running
 from mmdicattn.runtime.scale import fixed_scale, set_scale
 
+from .outputs import Outputs, Predictions
 from .report import Report
 
 __all__ = ['test']
@@ -51,6 +50,7 @@ def test(
     show_dir: str | Path | None = None,
     interval: int = 1,
     wait_time: float = 2,
+    overwrite: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
     """Score a checkpoint, as ``mmdicattn test`` does.
@@ -64,12 +64,13 @@ def test(
             tiles. Defaults to what the config does.
         memory: The MiB that a tile may take. Defaults to 512.
         report: Write a page of the model's errors to this file, or if True to
-            ``report.html`` in the work folder.
+            ``report.html`` in the work folder, with a number if that is taken.
         tta: Whether to average over test-time augmentations.
         show: Whether to show the predictions in a window.
         show_dir: A folder to draw the predictions into.
         interval: Draw one image in so many. Defaults to 1.
         wait_time: The seconds that each window stays open. Defaults to 2.
+        overwrite: Whether to replace files that this call did not write.
         **options: The arguments of ``train`` from ``work_dir`` on.
 
     Returns:
@@ -95,18 +96,16 @@ def test(
     if out_item and not out:
         raise ValueError('--out-item needs --out, the file to write.')
     if show or show_dir:
-        folder = str(show_dir) if show_dir else None
         _enable_drawing(
-            cfg, folder, tta, show=show, wait_time=wait_time, interval=interval
+            cfg, tta, show=show, wait_time=wait_time, interval=interval
         )
     if tta:
         _enable_tta(cfg)
     out, out_item = str(out or ''), out_item or 'pred'
-    label_maps = bool(out) and out_item == 'pred' and is_segmenter(cfg)
-    if label_maps:
+    if out and out_item == 'pred' and is_segmenter(cfg):
         _enable_label_maps(cfg, out)
-    else:
-        check_out(out, out_item)
+        out = ''
+    check_out(out, out_item)
     page = (
         Path(cfg.work_dir, 'report.html')
         if report is True
@@ -118,22 +117,42 @@ def test(
             f'got {page}.'
         )
     require_data_folders(cfg, 'test')
+
+    # A config may ask mmseg's metrics for label maps too.
+    mappers = [x for x in _metrics(cfg) if x.get('output_dir')]
+    if out or mappers or show_dir or report:
+        folders = [Path(metric.pop('output_dir')) for metric in mappers]
+        outputs = Outputs('test', cfg, overwrite)
+        for folder in folders:
+            outputs.claim_label_maps(folder)
+        if show_dir:
+            outputs.claim_drawings(Path(show_dir), by_stem=bool(mappers))
+        if report is True:
+            arguments['report'] = page = outputs.default_file(page)
+        outputs.claim(*filter(None, [out, report and page]))
     if options.get('nproc') and cfg.launcher == 'none':
         return launch(test, arguments)
 
-    with scoring_runner(cfg, options.get('device'), out) as runner:
-        if label_maps:
-            Path(out).mkdir(exist_ok=True)  # Every node needs the folder.
-        elif out and out_item == 'pred':
-            dump = DumpResults(out, collect_device='gpu')
-            runner.test_evaluator.metrics.append(dump)
+    with ExitStack() as stack:
+        # The hosts write into scratch folders, which are moved on success.
+        for index, mapper in enumerate(mappers):
+            scratch = stack.enter_context(outputs.files(folders[index]))
+            mapper.output_dir = str(scratch)
+        if show_dir:
+            scratch = stack.enter_context(outputs.files(show_dir))
+            stack.enter_context(_drawing_into(cfg, scratch))
+        runner = stack.enter_context(
+            scoring_runner(cfg, options.get('device'))
+        )
+        if out and out_item == 'pred':
+            runner.test_evaluator.metrics.append(Predictions(out, outputs))
         if report:
             is_bgr = not outputs_rgb(dataset_of(cfg, 'test'))
-            metric = Report(page, str(checkpoint), is_bgr)
+            metric = Report(outputs, page, str(checkpoint), is_bgr)
             metric.dataset_meta = runner.test_evaluator.dataset_meta
             runner.test_evaluator.metrics.append(metric)
-        if label_maps or show_dir:
-            runner.register_hook(DistinctNamesHook(label_maps))
+        if mappers or show_dir:
+            runner.register_hook(DistinctNamesHook(bool(mappers)))
         if show_dir and runner.world_size > 1:
             runner.logger.warning(
                 "Only the first process's images are drawn. Test without a "
@@ -143,7 +162,7 @@ def test(
         if report:
             runner.logger.info(f'The report is {page}')
         if out_item == 'metrics' and is_main_process():
-            mmengine.dump(metrics, out)
+            outputs.dump(metrics, out)
     return metrics
 
 
@@ -161,14 +180,11 @@ def scoring_config(
 
 
 @contextmanager
-def scoring_runner(
-    cfg: Config, device: str | None, out: str
-) -> Iterator[Runner]:
+def scoring_runner(cfg: Config, device: str | None) -> Iterator[Runner]:
     """Yield a Runner whose model holds every weight of the checkpoint."""
     with running(cfg, 'test', device) as runner:
         # The Runner would only warn, and score partly random weights.
         load_weights(checkpointed_model(runner), cfg.load_from)
-        Path(out).parent.mkdir(parents=True, exist_ok=True)
         yield runner
 
 
@@ -198,14 +214,17 @@ def _enable_label_maps(cfg: Config, folder: str) -> None:
             "mmseg's label maps hold 256 classes at most. Use `mmdicattn "
             'predict` in place of --out.'
         )
+    _metrics(cfg)[0].output_dir = folder
+
+
+def _metrics(cfg: Config) -> list[Any]:
     metrics = cfg.test_evaluator
-    first = metrics[0] if isinstance(metrics, list) else metrics
-    first.output_dir = folder
+    if isinstance(metrics, dict):
+        metrics = metrics.get('metrics', metrics)  # An Evaluator's own list.
+    return list(metrics) if isinstance(metrics, list | tuple) else [metrics]
 
 
-def _enable_drawing(
-    cfg: Config, folder: str | None, tta: bool, **hook_options: Any
-) -> None:
+def _enable_drawing(cfg: Config, tta: bool, **hook_options: Any) -> None:
     refuse_clouds(cfg, 'Drawing predictions')
     hook = cfg.get('default_hooks', {}).get('visualization')
     if hook is None:
@@ -214,20 +233,28 @@ def _enable_drawing(
             'config.'
         )
     hook.update(hook_options)
-    if is_detector(cfg):
-        # mmdet would put a relative folder inside the work folder.
-        folder = folder and str(Path(folder).absolute())
-        hook.update(draw=True, test_out_dir=folder)
-    elif is_segmenter(cfg):
+    if is_detector(cfg) or is_segmenter(cfg):
         hook.draw = True
-        if folder:
-            cfg.visualizer.save_dir = folder
     elif tta:
         raise ValueError(
             'mmpretrain cannot draw predictions under --tta. Drop one of the '
             'two flags.'
         )
     else:
-        hook.update(enable=True, out_dir=folder)
+        hook.enable = True
         # mmpretrain gives a short last batch the numbers of earlier images.
         cfg.test_dataloader.batch_size = 1
+
+
+@contextmanager
+def _drawing_into(cfg: Config, folder: Path) -> Iterator[None]:
+    if is_detector(cfg):
+        cfg.default_hooks.visualization.test_out_dir = str(folder)
+    elif is_segmenter(cfg):
+        cfg.visualizer.save_dir = str(folder)
+    else:
+        cfg.default_hooks.visualization.out_dir = str(folder)
+    yield
+    # mmseg's visualizer adds the config and the scores, which the log has.
+    for path in *folder.glob('vis_data/*.py'), *folder.glob('vis_data/*.json'):
+        path.unlink()

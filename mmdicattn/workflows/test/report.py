@@ -9,10 +9,10 @@ import numpy as np
 from mmengine.evaluator import BaseMetric
 from PIL import Image
 
-from mmdicattn.io.atomic import atomic_file
 from mmdicattn.io.overlays import Painter, as_picture
 from mmdicattn.io.pages import write_page
 from mmdicattn.io.sheets import Cell, Row, fit
+from mmdicattn.io.writer import Writer
 
 _NUM_SHOWN = 12
 _MAX_MATRIX = 30  # With more classes, those with the most errors are shown.
@@ -27,9 +27,12 @@ class Report(BaseMetric):
     wrong class.
     """
 
-    def __init__(self, path: Path, checkpoint: str, is_bgr: bool) -> None:
+    def __init__(
+        self, writer: Writer, path: Path, checkpoint: str, is_bgr: bool
+    ) -> None:
         super().__init__(collect_device='gpu', prefix='report')
         self._path, self._checkpoint, self._is_bgr = path, checkpoint, is_bgr
+        self._writer = writer
         self._worst: list[tuple[float, int]] = []  # A heap of results.
 
     def process(self, data_batch: Any, data_samples: Sequence[Any]) -> None:
@@ -86,7 +89,7 @@ class Report(BaseMetric):
         worst = [result for result in results if 'pictures' in result]
         worst = heapq.nlargest(_NUM_SHOWN, worst, key=lambda x: x['error'])
         painter = Painter(classes, self.dataset_meta.get('palette'))
-        with atomic_file(self._path) as path:
+        with self._writer.file(self._path) as path:
             write_page(
                 path,
                 Path(__file__).with_name('page.html'),
