@@ -27,4 +27,7 @@ optim_wrapper = dict(
         ),
     )
 )
-default_hooks = dict(code_error=dict(type='mmdicattn.CodeErrorHook'))
+default_hooks = dict(
+    code_error=dict(type='mmdicattn.CodeErrorHook'),
+    data_check=dict(type='mmdicattn.DataCheckHook'),
+)

@@ -14,3 +14,4 @@ optim_wrapper = dict(
         flat_decay_mult=0.0, custom_keys=dict(dictionary=dict(decay_mult=0.0))
     ),
 )
+default_hooks = dict(data_check=dict(type='mmdicattn.DataCheckHook'))

@@ -1,21 +1,28 @@
 """The CIFAR datasets, and transforms for their RGB arrays."""
 
+import os
 import pickle
+import shutil
+import sys
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+from urllib.request import urlopen
 
 import numpy as np
 from mmcv.transforms import BaseTransform
 from mmengine import dist
 from mmpretrain import datasets
-from mmpretrain.datasets.utils import download_and_extract_archive
+from mmpretrain.datasets.utils import check_integrity, extract_archive
 from PIL import Image
 from torchvision.transforms import AutoAugment, AutoAugmentPolicy
 
+from mmdicattn.engine.shared_errors import failing_together
 from mmdicattn.registry import DATASETS, TRANSFORMS
 
 _ARRAY_NAMES = 'ndarray', 'dtype', 'scalar', '_reconstruct', '_frombuffer'
+_TIMEOUT = 30  # Seconds of silence. A cluster's node may have no way out.
 
 
 class _ArrayUnpickler(pickle.Unpickler):
@@ -56,16 +63,22 @@ def _read_batch(path: Path, num_classes: int) -> list[dict[str, Any]]:
 class CIFAR10(datasets.CIFAR10):
     """mmpretrain's CIFAR-10, checked by content rather than by checksum.
 
-    It takes the same arguments, and downloads only into an empty place.
+    It takes the same arguments, and downloads only into an empty place, once
+    for each node that lacks the data.
     """
 
     def load_data_list(self) -> list[dict[str, Any]]:
         folder = Path(self.data_prefix['root'], self.base_folder)
         hint = f'Unpack {self.url} into {folder.parent}, or set data_root.'
-        if self.download and dist.is_main_process():
-            self._download_if_absent(folder, hint)
-        dist.barrier()
+        # The first node goes first, as the others may share its disk.
+        for is_turn in dist.is_main_process(), _is_first_on_node():
+            with failing_together():
+                if self.download and is_turn and not any(folder.glob('*')):
+                    self._fetch(folder, hint)
+        with failing_together():
+            return self._read(folder, hint)
 
+    def _read(self, folder: Path, hint: str) -> list[dict[str, Any]]:
         samples = []
         files = self.train_list if self.split == 'train' else self.test_list
         for path in (folder / name for name, _ in files):
@@ -79,21 +92,37 @@ class CIFAR10(datasets.CIFAR10):
                 ) from error
         return samples
 
-    def _download_if_absent(self, folder: Path, hint: str) -> None:
-        if any(folder.glob('*')):
-            return
-        archive = folder.parent / self.filename
-        # With no checksum, an archive that is there is used as it is.
-        md5 = None if archive.exists() else self.tgz_md5
+    def _fetch(self, folder: Path, hint: str) -> None:
+        """Fill the folder at once, so that nobody can find a part of it."""
+        archive, target = folder.parent / self.filename, folder.resolve()
         try:
-            download_and_extract_archive(
-                self.url, str(folder.parent), filename=self.filename, md5=md5
-            )
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with TemporaryDirectory(dir=target.parent) as private:
+                if not archive.exists():  # A user's own needs no checksum.
+                    archive = Path(private, self.filename)
+                    self._download(archive)
+                extract_archive(str(archive), private)
+                Path(private, self.base_folder).replace(target)
         except Exception as error:
-            raise FileNotFoundError(
-                f'{folder} is missing, and getting it from {archive.name} '
-                f'failed ({error}). {hint}'
-            ) from error
+            if not any(folder.glob('*')):  # Another job may have been faster.
+                raise FileNotFoundError(
+                    f'{folder} is missing, and getting it from {archive.name} '
+                    f'failed ({error}). {hint}'
+                ) from error
+
+    def _download(self, archive: Path) -> None:
+        print(f'Downloading {self.url}', file=sys.stderr)
+        with (
+            urlopen(self.url, timeout=_TIMEOUT) as source,
+            archive.open('wb') as file,
+        ):
+            shutil.copyfileobj(source, file)
+        if not check_integrity(str(archive), self.tgz_md5):
+            raise ValueError('the download has the wrong checksum')
+
+
+def _is_first_on_node() -> bool:
+    return os.environ.get('LOCAL_RANK', '0') == '0'
 
 
 @DATASETS.register_module()

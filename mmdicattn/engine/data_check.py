@@ -1,9 +1,12 @@
-"""Checking a few samples before training, and every batch's labels."""
+"""The checks before the first step, and those of every batch's labels."""
 
-from collections.abc import Iterator
+import os
+import time
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from mmengine import dist
 from mmengine.dataset import BaseDataset
 from mmengine.hooks import Hook
 from mmengine.model import BaseTTAModel
@@ -18,18 +21,29 @@ from mmdicattn.io.problems import (
 )
 from mmdicattn.registry import HOOKS
 
+from .checkpoint_room import check_room
 from .helpers import name_of, samples_of, unwrap_model
+from .shared_errors import failing_together
+from .standard_sets import wrong_counts
+from .trial_validation import try_validation
 
 _MAX_CHUNKS = 8  # All of a photo, and the start of a larger image.
+_SECONDS_PER_SET = 15  # For the samples beyond the first few.
 
 
 @HOOKS.register_module()
 class DataCheckHook(Hook):
-    """Read some samples before training, and watch the labels of all.
+    """Find before the first step what would stop a training later.
+
+    It reads some samples of each set. Then, for up to 15 seconds each, it
+    looks for the other training files and reads the other validation files.
+    It scores a few of those, and checks that the checkpoints have room.
+    Afterwards it watches every batch's labels. A standard data set of the
+    wrong size gets a warning at the start, and after the last scores.
 
     Args:
-        num_samples: Those to read of each training and validation set, evenly
-            spread. Defaults to 32.
+        num_samples: Those to read first of each set, evenly spread. With 0 it
+            reads and scores none. Defaults to 32.
     """
 
     def __init__(self, num_samples: int = 32) -> None:
@@ -38,28 +52,33 @@ class DataCheckHook(Hook):
                 f'num_samples must be 0 or more, got {num_samples!r}.'
             )
         self.num_samples = num_samples
+        self._wrong_counts = ''
 
     def before_train(self, runner: Runner) -> None:
-        head = _head(runner)
-        ignore_index = getattr(head, 'ignore_index', 255)
-        problems: list[str] = []
-        for loop in filter(None, [runner.train_loop, runner.val_loop]):
-            for dataset in _inner_datasets(loop.dataloader.dataset):
-                checker = DatasetChecker(dataset, ignore_index, _MAX_CHUNKS)
-                size, warnings = len(dataset), []
-                count = min(self.num_samples, size)
-                for index in np.linspace(0, size - 1, count):
-                    with catch_bad_data(problems.append):
-                        warnings += checker.read(int(index)).warnings
-                for text in *warnings[:3], *checker.dataset_warnings():
-                    runner.logger.warning(
-                        f'{text} See `mmdicattn check-data`.'
-                    )
-        evaluator = getattr(runner.val_loop, 'evaluator', None)
-        metrics = map(vars, getattr(evaluator, 'metrics', []))
-        num_classes = getattr(head, 'num_classes', 0) or 0
-        problems += topk_problems(metrics, num_classes)
-        raise_problems(problems)
+        self._warn_of_counts(runner, 'train', 'val')
+        if runner.iter >= runner.max_iters:
+            return
+        _check_equal_sizes(runner)
+        with failing_together():
+            self._check_data(runner)
+            if runner.rank == 0:
+                check_room(runner)
+        if self.num_samples and runner.val_loop is not None:
+            try_validation(runner, checks=[self])
+
+    def after_train(self, runner: Runner) -> None:
+        if runner.val_loop is not None:
+            self.after_test(runner)
+
+    def before_test(self, runner: Runner) -> None:
+        self._warn_of_counts(runner, 'test')
+
+    def after_test(self, runner: Runner) -> None:
+        if self._wrong_counts:
+            runner.logger.warning(
+                f'{self._wrong_counts} So these scores do not compare with '
+                'published ones.'
+            )
 
     def before_train_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None
@@ -72,6 +91,85 @@ class DataCheckHook(Hook):
         _check_labels(_head(runner), data_batch, is_training=False)
 
     before_test_iter = before_val_iter
+
+    def _warn_of_counts(self, runner: Runner, *splits: str) -> None:
+        self._wrong_counts = wrong_counts(
+            dataset
+            for split in splits
+            if (loop := getattr(runner, f'{split}_loop'))
+            and not _is_held_out(runner.cfg.get(f'{split}_dataloader'))
+            for dataset in _inner_datasets(loop.dataloader.dataset)
+        )
+        if self._wrong_counts:
+            runner.logger.warning(self._wrong_counts)
+
+    def _check_data(self, runner: Runner) -> None:
+        head = _head(runner)
+        ignore_index = getattr(head, 'ignore_index', 255)
+        problems: list[str] = []
+        for loop in filter(None, [runner.train_loop, runner.val_loop]):
+            for dataset in _inner_datasets(loop.dataloader.dataset):
+                checker = DatasetChecker(dataset, ignore_index, _MAX_CHUNKS)
+                size, warnings = len(dataset), []
+                count = min(self.num_samples, size)
+                spread = np.linspace(0, size - 1, count, dtype=int).tolist()
+                for index in spread:
+                    with catch_bad_data(problems.append):
+                        warnings += checker.read(index).warnings
+                for text in *warnings[:3], *checker.dataset_warnings():
+                    runner.logger.warning(
+                        f'{text} See `mmdicattn check-data`.'
+                    )
+                for index in _own_files(dataset) if count else []:
+                    if index not in spread and (
+                        loop is runner.val_loop or _lacks_file(dataset, index)
+                    ):
+                        with catch_bad_data(problems.append):
+                            checker.read(index)
+        evaluator = getattr(runner.val_loop, 'evaluator', None)
+        metrics = map(vars, getattr(evaluator, 'metrics', []))
+        num_classes = getattr(head, 'num_classes', 0) or 0
+        problems += topk_problems(metrics, num_classes)
+        raise_problems(problems)
+
+
+def _is_held_out(loader: Any) -> bool:
+    """Whether ``reproduce`` has cut the dataset, which leaves no mark."""
+    dataset = loader.get('dataset') if isinstance(loader, Mapping) else None
+    return isinstance(dataset, Mapping) and 'part' in dataset
+
+
+def _check_equal_sizes(runner: Runner) -> None:
+    """A node with less data would leave the others waiting at its end."""
+    loops = filter(None, [runner.train_loop, runner.val_loop])
+    datasets = [loop.dataloader.dataset for loop in loops]
+    own = [len(x) for x in datasets if isinstance(x, BaseDataset)]
+    sizes = dist.all_gather_object(own)
+    for rank, size in enumerate(sizes):
+        if size != sizes[0]:
+            raise ValueError(
+                f'The data sets of process 0 have {sizes[0]} samples, and '
+                f'those of process {rank} have {size}. Give every node the '
+                'same data.'
+            )
+
+
+def _own_files(dataset: BaseDataset) -> Iterator[int]:
+    """Yield this process's indices, for as long as a start may be delayed."""
+    if 'img_path' not in dataset.get_data_info(0):
+        return  # It is in memory already.
+    rank, processes = dist.get_dist_info()
+    deadline = time.monotonic() + _SECONDS_PER_SET
+    for index in range(rank, len(dataset), processes):
+        if time.monotonic() > deadline:
+            return
+        yield index
+
+
+def _lacks_file(dataset: BaseDataset, index: int) -> bool:
+    sample = dataset.get_data_info(index)
+    names = filter(None, map(sample.get, ['img_path', 'seg_map_path']))
+    return not all(map(os.path.exists, names))
 
 
 def _inner_datasets(dataset: Any) -> Iterator[BaseDataset]:

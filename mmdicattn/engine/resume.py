@@ -4,9 +4,16 @@ import warnings
 from typing import Any
 
 from mmengine.hooks import Hook
-from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop, Runner
+from mmengine.runner import (
+    BaseLoop,
+    EpochBasedTrainLoop,
+    IterBasedTrainLoop,
+    Runner,
+)
 
 from mmdicattn.registry import HOOKS
+
+from .warm_up import shorten_warm_up
 
 # Keys of the message hub, which checkpoints save and a resume restores.
 _PROCESSES, _VALIDATED = 'num_processes', 'last_validated_iter'
@@ -68,15 +75,26 @@ def _validation_is_due(runner: Runner) -> bool:
 
 @HOOKS.register_module()
 class ResumeScheduleHook(Hook):
-    """Follow the config's schedule when it is not the checkpoint's.
+    """Make the learning rate follow the run's length, also on resuming.
 
-    The Runner restores the old schedule, so a finished run that is resumed
-    with more iterations would go on at a learning rate of zero, and
-    one that diverged would not get the lower rate that its config now has.
+    A shortened run gets a shorter warm-up. And the Runner restores the old
+    schedule, so a finished run that is resumed with more iterations would go
+    on at a learning rate of zero, and one that diverged would not get the
+    lower rate that its config now has.
     """
 
     def __init__(self) -> None:
         self._first_settings: list[dict[str, Any]] = []
+        self._written_ends: list[int] = []
+
+    def before_run(self, runner: Runner) -> None:
+        # Only a loop that is about to run has been built.
+        built = runner.param_schedulers
+        if isinstance(runner._train_loop, BaseLoop) and isinstance(
+            built, list
+        ):
+            self._written_ends = [scheduler.end for scheduler in built]
+            shorten_warm_up(runner)
 
     def after_load_checkpoint(
         self, runner: Runner, checkpoint: dict[str, Any]
@@ -89,7 +107,8 @@ class ResumeScheduleHook(Hook):
         ends = [new.end for new in built if not isinstance(new, dict)]
         if not ends:
             return
-        same_length = ends == [old['end'] for old in saved]
+        # A run that began with the whole warm-up keeps it.
+        same_length = [x['end'] for x in saved] in (ends, self._written_ends)
         if same_length and not _has_other_rates(runner, checkpoint):
             return
         del checkpoint['param_schedulers']
@@ -98,6 +117,12 @@ class ResumeScheduleHook(Hook):
         ]
 
     def before_train(self, runner: Runner) -> None:
+        ends = self._written_ends
+        if ends and (end := runner.param_schedulers[0].end) != ends[0]:
+            runner.logger.info(
+                f'The warm-up takes {end} steps, not {ends[0]}, as the run '
+                f'has only {runner.max_iters}.'
+            )
         if not self._first_settings:
             return
         groups = runner.optim_wrapper.param_groups

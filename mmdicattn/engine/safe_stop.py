@@ -3,6 +3,7 @@
 import math
 import multiprocessing
 import os
+import select
 import signal
 import threading
 import time
@@ -19,6 +20,7 @@ from mmengine.hooks import CheckpointHook, EMAHook, Hook
 from mmengine.runner import Runner
 
 from mmdicattn.checkpoint.latest import POINTER
+from mmdicattn.io.writer import atomic_file
 from mmdicattn.registry import HOOKS
 
 _CHECKPOINT = 'interrupted.pth'
@@ -27,15 +29,18 @@ _GPU_INTERVAL = 5
 # Read on import, because the parent's id changes once the launcher dies.
 _PARENT = os.getppid()
 _SECONDS_TO_SAVE = 30  # What torchrun itself allows.
+# What a terminal sends to all of a job's processes. Windows has no SIGHUP.
+_FROM_TERMINAL = [x for x in signal.Signals if x.name in ('SIGHUP', 'SIGINT')]
 
 
 @HOOKS.register_module()
 class SafeStopHook(Hook):
-    """On SIGTERM or Ctrl-C, save ``interrupted.pth``, and exit.
+    """On SIGTERM, Ctrl-C or SIGHUP, save ``interrupted.pth``, and exit.
 
-    The signal may reach any of the processes. The exit code is 143 or 130, as
-    for a process that it kills, so that no script takes the run for finished.
-    A second Ctrl-C does not wait. The death of torchrun counts as SIGTERM.
+    The signal may reach any of the processes. The exit code is 143, 130 or
+    129, as for a process that it kills, so that no script takes the run for
+    finished. A single process does not wait after a second Ctrl-C. The death
+    of torchrun counts as SIGTERM.
     """
 
     priority = 'HIGHEST'
@@ -54,9 +59,10 @@ class SafeStopHook(Hook):
             return
         handler = partial(self._on_signal, runner.train_loop)
         numbers = [signal.SIGTERM]
-        # A shell's background job goes on ignoring Ctrl-C.
-        if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
-            numbers.append(signal.SIGINT)
+        # nohup ignores SIGHUP, and a script's background job ignores Ctrl-C.
+        for number in _FROM_TERMINAL:
+            if signal.getsignal(number) != signal.SIG_IGN:
+                numbers.append(number)
         self._former = {
             number: signal.signal(number, handler) or signal.SIG_DFL
             for number in numbers
@@ -94,9 +100,14 @@ class SafeStopHook(Hook):
         stack = traceback.walk_stack(frame)
         # An exception may have ended the training, and the program gone on.
         is_training = any(x.f_locals.get('self') is loop for x, _ in stack)
-        second_ctrl_c = number == self._received == signal.SIGINT
+        # In torch 2.1, both the terminal and torchrun pass one Ctrl-C on.
+        second_ctrl_c = (
+            number == self._received == signal.SIGINT
+            and not torch.distributed.is_torchelastic_launched()
+        )
         if is_training and not second_ctrl_c:
             self._received = number
+            _discard_unread_output()
         else:
             self.after_train()
             signal.raise_signal(number)
@@ -117,7 +128,9 @@ class SafeStopHook(Hook):
         runner.save_checkpoint(folder, _CHECKPOINT, meta=meta)
         path = os.path.join(folder, _CHECKPOINT)
         if dist.is_main_process():
-            Path(runner.work_dir, POINTER).write_text(path)
+            with atomic_file(Path(runner.work_dir, POINTER)) as pointer:
+                pointer.write_text(path)
+        _discard_unread_output()
         runner.logger.warning(
             f'{signal.Signals(self._received).name}: saved step {runner.iter} '
             f'as {path}. Go on with --resume.'
@@ -126,9 +139,23 @@ class SafeStopHook(Hook):
         raise SystemExit(128 + self._received)
 
 
+def _discard_unread_output() -> None:
+    """Writing to a closed terminal or pipe would raise before the save."""
+    if not hasattr(select, 'poll'):
+        return
+    streams = select.poll()
+    for descriptor in 1, 2:
+        streams.register(descriptor, 0)
+    for descriptor, events in streams.poll(0):
+        if events & (select.POLLHUP | select.POLLERR):
+            with open(os.devnull, 'w') as nowhere:
+                os.dup2(nowhere.fileno(), descriptor)
+
+
 def _init_worker(init: Callable[[int], None] | None, worker: int) -> None:
-    """Slurm and Ctrl-C signal the workers too, which must finish the step."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    """Slurm and terminals signal the workers too, which must finish a step."""
+    for number in _FROM_TERMINAL:
+        signal.signal(number, signal.SIG_IGN)
     if hasattr(signal, 'sigwaitinfo'):
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         threading.Thread(target=_wait_for_parent_sigterm, daemon=True).start()

@@ -33,11 +33,14 @@ def choose_device(device: str | None) -> str:
 
 def select_device(device: str | None, launcher: str) -> str:
     """Check only this process's GPU, to create no CUDA context on another."""
-    os.environ.setdefault('LOCAL_RANK', '0')  # mmengine needs it under MPI.
-    check_gpus(1 if launcher == 'none' else _local_world_size())
+    if launcher == 'mpi':
+        _complete_mpi_environment()
+    if launcher != 'none':  # mmengine gives this GPU to the model.
+        os.environ['LOCAL_RANK'] = os.environ.get(_LOCAL_RANKS[launcher], '0')
+    check_gpus(1 if launcher == 'none' else _local_world_size(launcher))
     device = device or get_device()
     if device == 'cuda' and launcher != 'none':
-        device = f'cuda:{os.environ.get(_LOCAL_RANKS[launcher], 0)}'
+        device = f'cuda:{os.environ["LOCAL_RANK"]}'
     check_device(device)
     if device.startswith('cuda:'):
         torch.cuda.set_device(device)
@@ -135,10 +138,28 @@ def fallback_warning() -> str | None:
     )
 
 
-def _local_world_size() -> int:
-    """Count this node's processes, as far as torchrun or Slurm tells."""
-    rank = os.environ.get('SLURM_LOCALID', os.environ.get('LOCAL_RANK', 0))
-    return int(os.environ.get('LOCAL_WORLD_SIZE', int(rank) + 1))
+def _complete_mpi_environment() -> None:
+    if _LOCAL_RANKS['mpi'] not in os.environ:
+        raise ValueError(
+            "--launcher mpi is for a process that Open MPI's mpirun has "
+            'started. To start the processes from here, pass --nproc.'
+        )
+    total = int(os.environ.get('OMPI_COMM_WORLD_SIZE', 1))
+    if total <= _local_world_size('mpi'):
+        os.environ.setdefault('MASTER_ADDR', '127.0.0.1')
+    elif 'MASTER_ADDR' not in os.environ:
+        raise ValueError(
+            "On several nodes, --launcher mpi needs the first node's address. "
+            'Give mpirun the flag -x MASTER_ADDR=HOST.'
+        )
+
+
+def _local_world_size(launcher: str) -> int:
+    """Count this node's processes, as far as the launcher tells."""
+    is_mpi = launcher == 'mpi'
+    name = 'OMPI_COMM_WORLD_LOCAL_SIZE' if is_mpi else 'LOCAL_WORLD_SIZE'
+    rank = int(os.environ.get(_LOCAL_RANKS[launcher], 0))
+    return int(os.environ.get(name, rank + 1))
 
 
 def _cuda_advice(device: str, cause: str) -> str:

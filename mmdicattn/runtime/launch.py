@@ -4,6 +4,7 @@ torchrun starts this module in each process, with the folder that holds the
 pickled call. So the caller's script needs no ``__main__`` guard.
 """
 
+import logging
 import os
 import pickle
 import signal
@@ -20,6 +21,9 @@ from mmengine.dist import init_dist, is_main_process
 from torch import distributed
 from torch.distributed import run as torchrun
 from torch.distributed.elastic.multiprocessing import SignalException, errors
+from torch.distributed.elastic.multiprocessing.api import SubprocessContext
+
+from mmdicattn.compat.patching import replaced
 
 from .device import (
     check_gpus,
@@ -29,9 +33,10 @@ from .device import (
     select_device,
     state_device,
 )
-from .errors import exit_on_mistake
+from .errors import explain
 
 _PATIENCE = 7 * 86400  # Seconds. One process may be done long before another.
+_SAVED = 129, 130, 143  # The exit codes after SIGHUP, SIGINT and SIGTERM.
 
 
 def launch(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
@@ -75,38 +80,84 @@ def _torchrun(num_processes: int, folder: str) -> None:
         f'--node-rank={os.environ.get("NODE_RANK") or 0}',
         f'--master-addr={os.environ.get("MASTER_ADDR") or "127.0.0.1"}',
         f'--master-port={os.environ.get("PORT") or 29500}',
+        '--monitor-interval=0.1',  # torch 2.1 would wait for 5 seconds.
     ]
     args = torchrun.parse_args([*flags, '--module', __name__, folder])
-    handlers = {x: signal.getsignal(x) for x in signal.valid_signals()}
     try:
-        torchrun.run(args)
+        with _keeping_signals(), _without_logging():
+            torchrun.run(args)
     except SignalException as stop:
         raise SystemExit(128 + stop.sigval) from None
     except errors.ChildFailedError as error:
+        for mistake in sorted(Path(folder).glob('mistake*.txt')):
+            if message := mistake.read_text('utf-8', 'surrogateescape'):
+                raise ValueError(message) from None
         rank, failure = error.get_first_failure()
         code = failure.exitcode
-        if code - 128 in (signal.SIGINT, signal.SIGTERM):
-            raise SystemExit(code) from None  # They saved before they exited.
+        if code in _SAVED:
+            raise SystemExit(code) from None
         how = f'with code {code}' if code > 0 else f'by signal {-code}'
         raise ValueError(
             f'Process {rank} ended {how}, so the others were stopped. Any '
             'message of its own is above.'
         ) from error
-    finally:  # torchrun would leave its signal handlers in the caller.
+
+
+@contextmanager
+def _keeping_signals() -> Iterator[None]:
+    """Keep ignoring what nohup ignores, and restore the handlers afterwards.
+
+    torchrun sets its own just before it starts the processes, which inherit
+    only what is still ignored then.
+    """
+    handlers = {x: signal.getsignal(x) for x in signal.valid_signals()}
+    original = SubprocessContext._start
+
+    def restore(only_ignored: bool) -> None:
         for number, handler in handlers.items():
-            if signal.getsignal(number) != handler:
+            is_wanted = handler == signal.SIG_IGN or not only_ignored
+            if is_wanted and signal.getsignal(number) != handler:
                 signal.signal(number, handler or signal.SIG_DFL)
+
+    def start(context: SubprocessContext) -> None:
+        restore(only_ignored=True)
+        original(context)
+
+    try:
+        with replaced(SubprocessContext, _start=start):
+            yield
+    finally:
+        restore(only_ignored=False)
+
+
+@contextmanager
+def _without_logging() -> Iterator[None]:
+    """Hide torchrun's banner, and its own account of a stop or a failure."""
+    level = logging.root.manager.disable
+    logging.disable()
+    try:
+        yield
+    finally:
+        logging.disable(level)
 
 
 @errors.record  # It hands any traceback to the launcher.
 def _work(folder: Path) -> None:
-    with (folder / 'call.pkl').open('rb') as file:
-        sys.path[:] = pickle.load(file)  # A config may import from it.
-        result = pickle.load(file)()
-    if os.environ['LOCAL_RANK'] == '0':
+    rank = os.environ['LOCAL_RANK']
+    try:
+        with (folder / 'call.pkl').open('rb') as file:
+            sys.path[:] = pickle.load(file)  # A config may import from it.
+            result = pickle.load(file)()
+    except Exception as error:
+        if (message := explain(error)) is None:
+            raise
+        # The launcher shows it once, however many processes have it.
+        mistake = folder / f'mistake{rank}.txt'
+        mistake.write_text(message, 'utf-8', 'surrogateescape')
+        sys.exit(1)
+    if rank == '0':
         (folder / 'result.pkl').write_bytes(pickle.dumps(result))
 
 
 if __name__ == '__main__':
-    with exit_on_mistake():
-        _work(Path(sys.argv[1]))
+    _work(Path(sys.argv[1]))

@@ -1,5 +1,6 @@
 """Choosing and checking a device, on machines that the tests imitate."""
 
+import os
 import re
 from pathlib import Path
 
@@ -146,6 +147,7 @@ def test_a_process_checks_only_its_own_gpu(monkeypatch, launcher, rank):
     touched = []
     monkeypatch.setenv('LOCAL_RANK', '3')
     monkeypatch.setenv('SLURM_LOCALID', '2')
+    monkeypatch.setenv('MASTER_ADDR', '127.0.0.1')
     monkeypatch.setenv('OMPI_COMM_WORLD_LOCAL_RANK', '1')
     monkeypatch.setattr(
         'mmdicattn.runtime.device.check_device', touched.append
@@ -153,6 +155,17 @@ def test_a_process_checks_only_its_own_gpu(monkeypatch, launcher, rank):
     monkeypatch.setattr(torch.cuda, 'set_device', touched.append)
     device.select_device('cuda', launcher)
     assert touched == [f'cuda:{rank}'] * 2
+    assert os.environ['LOCAL_RANK'] == f'{rank}'  # mmengine's DDP reads it.
+
+
+def test_mpi_says_what_it_lacks(monkeypatch):
+    monkeypatch.delenv('MASTER_ADDR', raising=False)
+    with pytest.raises(ValueError, match='mpirun has started'):
+        device.select_device('cpu', 'mpi')
+    for name, value in dict(LOCAL_RANK=0, LOCAL_SIZE=2, SIZE=4).items():
+        monkeypatch.setenv(f'OMPI_COMM_WORLD_{name}', str(value))
+    with pytest.raises(ValueError, match='-x MASTER_ADDR'):
+        device.select_device('cpu', 'mpi')
 
 
 @pytest.mark.parametrize(

@@ -118,6 +118,7 @@ def test_the_slurm_launcher_trains_a_classifier(project, tmp_path):
         PATH=f'{tmp_path}:{python}:/usr/bin:/bin',
     )
     assert re.search('srun --partition=main .*--ntasks=2 .*gpu:2', output)
+    assert ' --disable-status ' in output  # Or srun would keep a Ctrl-C.
     assert logged(tmp_path)[-1]['accuracy/top1'] > 70
 
 

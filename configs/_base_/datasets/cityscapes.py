@@ -27,7 +27,7 @@ tta_pipeline = [
         transforms=[
             [
                 dict(type='Resize', scale_factor=factor, keep_ratio=True)
-                for factor in (0.75, 1.0, 1.25)
+                for factor in (0.5, 0.75, 1.0, 1.25, 1.5, 1.75)
             ],
             [dict(type='RandomFlip', prob=prob) for prob in (0.0, 1.0)],
             [labels],

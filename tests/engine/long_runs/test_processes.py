@@ -1,9 +1,12 @@
 """Faults in one of two processes, and every token mixer on both."""
 
 import os
+import re
+import shutil
 import signal
 import sys
 
+import pytest
 import torch
 from faults import forked
 from filelock import FileLock
@@ -138,3 +141,100 @@ def test_a_dead_rank_ends_the_job_and_a_dead_launcher_saves(
     alone = command('seg', tmp_path / 'run', flags=['--resume'])
     output = forked(tmp_path / 'output', list, *alone).output
     assert 'WARNING - The number of processes was 2, and is now 1' in output
+
+
+ONE_FAILS = """
+import os, sys
+from pathlib import Path
+from unittest.mock import patch
+import mmdicattn.cls
+from mmengine import dist
+from mmdicattn.runtime.runner import runner_config, running
+from mmdicattn.seg import EncoderDecoder
+from mmseg.evaluation import IoUMetric
+
+home, rank = Path(sys.argv[1]), int(os.environ['RANK'])
+
+def report(name, act):
+    try:
+        outcome = act()
+    except (OSError, ValueError) as error:
+        outcome = error
+    (home / f'{name}{rank}.txt').write_text(str(outcome))
+
+def train(**options):
+    cfg = runner_config('seg.py', 'train', launcher='pytorch')
+    cfg.merge_from_dict(dict(options, work_dir=str(home / 'run')))
+    with running(cfg, 'train', 'cpu') as runner:
+        runner.train()
+
+def fails_in(culprit, owner, name):
+    if rank != culprit:
+        return train()
+    with patch.object(owner, name, side_effect=RuntimeError('no memory')):
+        return train()
+
+report('model', lambda: fails_in(1, EncoderDecoder, 'val_step'))
+report('metric', lambda: fails_in(0, IoUMetric, 'compute_metrics'))
+report('size', lambda: train(**{'val_dataloader.dataset.indices': 3 + rank}))
+
+CIFAR10, fetches = mmdicattn.cls.CIFAR10, []
+fetch = CIFAR10._fetch
+CIFAR10._fetch = lambda *args: (fetches.append(rank), fetch(*args))
+CIFAR10.tgz_md5 = None
+
+def cifar(folder, local_rank, is_online=True):
+    os.environ['LOCAL_RANK'] = str(local_rank)
+    CIFAR10.url = (home / ('cifar.tar.gz' if is_online else 'none')).as_uri()
+    fetches.clear()
+    return len(CIFAR10(str(home / folder))), len(fetches)
+
+report('one node', lambda: cifar('a', rank))
+report('shared disk', lambda: cifar('b', 0))
+report('own disks', lambda: cifar(f'c{rank}', 0))
+report('offline', lambda: cifar(f'd{rank}', 0, is_online=rank == 0))
+os._exit(0)
+"""
+
+
+@pytest.fixture(scope='module')
+def outcomes(trained, tmp_path_factory):
+    """What each of two processes got, in each case of ONE_FAILS."""
+    home = tmp_path_factory.mktemp('two')
+    shutil.make_archive(home / 'cifar', 'gztar', trained / 'data/cifar10')
+    (script := home / 'one_fails.py').write_text(ONE_FAILS)
+    run(*TORCHRUN, '--nproc-per-node=2', script, home, cwd=trained)
+    return lambda name: [(home / f'{name}{x}.txt').read_text() for x in (0, 1)]
+
+
+@pytest.mark.parametrize(
+    'case, message',
+    [
+        ('model', 'Process 1, .*RuntimeError: no memory'),
+        ('metric', 'Process 0, .*RuntimeError: no memory'),
+        ('size', r'\[8, 3\] samples, .* process 1 have \[8, 4\]'),
+        ('offline', 'Process 1, .*d1/cifar-10-batches-py is missing'),
+    ],
+)
+def test_one_process_fails_and_both_say_why(outcomes, case, message):
+    first, second = outcomes(case)
+    assert first == second and re.search(message, first)
+
+
+@pytest.mark.parametrize(
+    'case, second', [('one node', 0), ('shared disk', 0), ('own disks', 1)]
+)
+def test_cifar_is_fetched_once_for_each_disk(outcomes, case, second):
+    assert outcomes(case) == ['(60, 1)', f'(60, {second})']
+
+
+def test_a_mistake_in_every_process_is_shown_once(project, command, tmp_path):
+    option = 'default_hooks.checkpoint.save_best=mDice'
+    arguments = command('seg', tmp_path / 'run', option, flags=['--nproc', 2])
+    code, output = forked(
+        tmp_path / 'output',
+        lambda: os.environ.update(PORT=str(free_port())),
+        *arguments,
+    )
+    assert code == 1 and output.count('error: ') == 1
+    assert "save_best is 'mDice'" in output.splitlines()[-1]
