@@ -2,15 +2,20 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
-from mmdicattn.ops.modes import is_eager_cpu
-from mmdicattn.validation import check_counts
+from mmdicattn.ops.modes import is_compiling
+from mmdicattn.validation import check_counts, check_flags
 
 from .dic_attn import DicAttn
 
 # Other libraries hide a token with a bias from -100 down to -inf.
 _HIDING_BIAS = -100
+_NO_BIAS = (
+    'Dic-Attn cannot add a bias to a token: a float padding mask must hold 0 '
+    'for valid tokens and -inf for padding.'
+)
 
 
 def refuse_cross_attention(query: Tensor, *others: Tensor | None) -> None:
@@ -36,14 +41,28 @@ def not_padding(padding: Tensor | None) -> Tensor | None:
     if padding is None:
         return None
     valid = padding == 0
-    # On a GPU, looking at the values would stall every layer.
-    can_look = padding.is_floating_point() and is_eager_cpu(padding)
-    if can_look and not (valid | (padding <= _HIDING_BIAS)).all():
-        raise ValueError(
-            'Dic-Attn cannot add a bias to a token: a float padding mask '
-            'must hold 0 for valid tokens and -inf for padding.'
-        )
+    if padding.is_floating_point():
+        # Unlike `all`, this also looks across the batch of a vmap.
+        only_hides = (valid | (padding <= _HIDING_BIAS))._is_all_true()
+        if is_compiling() or padding.is_cuda or padding.is_meta:
+            # Reading it would break the graph, or stall every layer.
+            torch._assert_async(only_hides, _NO_BIAS)
+        elif not only_hides:
+            raise ValueError(_NO_BIAS)
     return valid
+
+
+def _residual_branch(
+    embed_dims: int, zeros_init: bool, layer_args: dict[str, Any]
+) -> DicAttn:
+    check_flags(zeros_init=zeros_init)
+    layer = DicAttn(embed_dims, **layer_args)
+    if zeros_init:
+        # The output is linear in these weights, so they get a gradient, and
+        # no host's init_cfg reaches them.
+        layer._initial_atom_weight = 0.0
+        nn.init.zeros_(layer.atom_weights)
+    return layer
 
 
 class DicAttn2d(nn.Module):
@@ -54,6 +73,8 @@ class DicAttn2d(nn.Module):
 
     Args:
         in_channels: Channels of the map, C.
+        zeros_init: Start as the identity, which leaves a pretrained network
+            as it was. Defaults to True.
         **layer_args: The other arguments of ``DicAttn``.
 
     Example:
@@ -63,12 +84,14 @@ class DicAttn2d(nn.Module):
 
     _abbr_ = 'dic_attn'  # Its name in a ResNet's block.
 
-    def __init__(self, in_channels: int, **layer_args: Any) -> None:
+    def __init__(
+        self, in_channels: int, *, zeros_init: bool = True, **layer_args: Any
+    ) -> None:
         super().__init__()
         check_counts(in_channels=in_channels)
         self.in_channels = in_channels
         self.norm = nn.LayerNorm(in_channels)
-        self.dic_attn = DicAttn(in_channels, **layer_args)
+        self.dic_attn = _residual_branch(in_channels, zeros_init, layer_args)
 
     def forward(self, x: Tensor) -> Tensor:
         """Map (B, C, H, W) to (B, C, H, W)."""
@@ -94,6 +117,7 @@ class MMCVDicAttn(nn.Module):
             added, such as ``DropPath``. Defaults to None.
         batch_first: Tokens are (B, N, C) rather than (N, B, C). Defaults to
             False, as in mmcv.
+        zeros_init: Start as the identity. Defaults to True.
         **layer_args: The other arguments of ``DicAttn``.
     """
 
@@ -103,11 +127,13 @@ class MMCVDicAttn(nn.Module):
         proj_drop: float = 0.0,
         dropout_layer: dict[str, Any] | None = None,
         batch_first: bool = False,
+        *,
+        zeros_init: bool = True,
         **layer_args: Any,
     ) -> None:
         super().__init__()
         self.embed_dims, self.batch_first = embed_dims, batch_first
-        self.dic_attn = DicAttn(embed_dims, **layer_args)
+        self.dic_attn = _residual_branch(embed_dims, zeros_init, layer_args)
         self.proj_drop = nn.Dropout(proj_drop)
         self.dropout_layer: nn.Module = nn.Identity()
         if dropout_layer:  # Only then do the layers need mmcv.

@@ -53,6 +53,9 @@ class DicAttn(nn.Module):
         backend: ``'triton'`` asks for the fused kernels where there are CUDA
             and Triton, and ``'torch'`` for torch's operators. Defaults to
             ``'auto'``, which at present is ``'torch'``.
+        check_coder: Refuse to load weights that were trained with another
+            ``coder``, ``l1`` or ``l2``. Turn it off to fine-tune them.
+            Defaults to True.
 
     Example:
         >>> layer = DicAttn(64, num_atoms=96)
@@ -61,7 +64,8 @@ class DicAttn(nn.Module):
         (torch.Size([2, 49, 64]), torch.Size([2, 49, 96]))
     """
 
-    backend = 'auto'  # For a pickled layer that has none.
+    backend, check_coder = 'auto', True  # For a pickled layer that has none.
+    _initial_atom_weight = 0.1
     # In eval mode, the (height, width) of tokens that a softmax is taken over.
     box: tuple[int, int] | None = None
     _constant: Solved | None = None  # Set by `freeze_solves`.
@@ -76,6 +80,7 @@ class DicAttn(nn.Module):
         steps: int = 4,
         local: bool = False,
         backend: str = 'auto',
+        check_coder: bool = True,
     ) -> None:
         super().__init__()
         C, K = embed_dims, embed_dims if num_atoms is None else num_atoms
@@ -86,7 +91,7 @@ class DicAttn(nn.Module):
             raise ValueError(f'l1 must be a number >= 0, got {l1!r}.')
         if not (is_finite(l2) and l2 > 0):
             raise ValueError(f'l2 must be a number > 0, got {l2!r}.')
-        check_flags(local=local)
+        check_flags(local=local, check_coder=check_coder)
         if backend not in _BACKENDS:
             raise ValueError(
                 f'backend must be one of {_BACKENDS}, got {backend!r}.'
@@ -94,6 +99,7 @@ class DicAttn(nn.Module):
         self.embed_dims, self.num_atoms, self.backend = C, K, backend
         self.coder, self.steps = coder, int(steps)
         self.l1, self.l2 = float(l1), float(l2)
+        self.check_coder = check_coder
 
         self.dictionary = nn.Parameter(torch.empty(C, K))  # D
         self.transform = nn.Parameter(torch.empty(K, K))  # W_Phi
@@ -113,7 +119,7 @@ class DicAttn(nn.Module):
         """Draw new weights."""
         self.dictionary.normal_().copy_(self.atoms())
         nn.init.kaiming_normal_(self.transform)
-        self.atom_weights.fill_(0.1)
+        self.atom_weights.fill_(self._initial_atom_weight)
         self.log_scale.zero_()
         if self.local_conv is not None:
             self.local_conv.reset_parameters()
@@ -231,9 +237,34 @@ class DicAttn(nn.Module):
         self._cache.clear()
         return super()._apply(*args, **kwargs)
 
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+    def _load_from_state_dict(
+        self, state: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
+        if (record := state.get(f'{prefix}_extra_state')) is not None:
+            self._compare_coder(record, prefix.rstrip('.') or 'The layer')
         self._cache.clear()
-        super()._load_from_state_dict(*args, **kwargs)
+        super()._load_from_state_dict(state, prefix, *args, **kwargs)
+
+    def _compare_coder(self, record: Tensor, name: str) -> None:
+        changed = coder_settings.differences(
+            coder_settings.unpack(record), self._coder_settings()
+        )
+        found = (
+            f'was trained with another coder: {"; ".join(changed.values())}.'
+        )
+        # Other steps solve the same problem. This is raised, and not added to
+        # torch's list of errors, which mmengine would only log.
+        if self.check_coder and changed.keys() - {'steps'}:
+            raise ValueError(
+                f"{name} {found} Build it with the checkpoint's settings, or "
+                'with check_coder=False to fine-tune under these.'
+            )
+        if changed:
+            warnings.warn(
+                f'A Dic-Attn layer {found} It keeps its own settings, so its '
+                'output will differ.',
+                stacklevel=2,
+            )
 
     def _coder_settings(self) -> dict[str, Any]:
         settings = dict(coder=self.coder, l2=self.l2)
@@ -246,16 +277,6 @@ class DicAttn(nn.Module):
 
     def set_extra_state(self, state: Tensor) -> None:
         self._from_checkpoint = True
-        saved = coder_settings.unpack(state)
-        if changed := coder_settings.differences(
-            saved, self._coder_settings()
-        ):
-            warnings.warn(
-                'These Dic-Attn weights were trained with another coder: '
-                f'{"; ".join(changed.values())}. The layer keeps its own '
-                'settings, so its output will differ.',
-                stacklevel=2,
-            )
 
     def extra_repr(self) -> str:
         settings = (f'{k}={v!r}' for k, v in self._coder_settings().items())

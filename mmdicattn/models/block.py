@@ -19,6 +19,8 @@ from mmdicattn.ops.dic_attn import Solved
 from mmdicattn.ops.modes import is_intercepted
 from mmdicattn.registry import MODELS
 
+from .recomputing import counts_batches_once
+
 
 def as_map(x: Tensor, hw_shape: tuple[int, int]) -> Tensor:
     """View (B, H * W, C) tokens as (B, C, H, W)."""
@@ -156,6 +158,7 @@ class Block(nn.Module):
             )
         return self._forward(x, hw_shape, solved)
 
+    @counts_batches_once
     def _forward(
         self,
         x: Tensor,

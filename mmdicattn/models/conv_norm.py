@@ -12,6 +12,7 @@ from mmdicattn.layers.cache import WeightCache
 from mmdicattn.ops.modes import is_eager, is_intercepted
 
 from .block import Cfg
+from .recomputing import counts_batches_once
 
 
 def map_norm(norm_cfg: Cfg, channels: int) -> nn.Module:
@@ -51,6 +52,7 @@ class ConvNorm(nn.Module):
         self.norm = map_norm(norm_cfg, out_channels)
         self.relu, self._cache = relu, WeightCache()
 
+    @counts_batches_once
     def forward(self, x: Tensor) -> Tensor:
         if weights := self._weights_to_fold(x):
             folded = self._cache.get(_fold, weights, (self.norm.eps,))

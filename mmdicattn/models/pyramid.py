@@ -24,6 +24,7 @@ from mmdicattn.validation import (
 
 from .block import Cfg, as_map, as_tokens, build_mixer, solve_blocks
 from .conv_norm import ConvNorm, depthwise, map_norm
+from .recomputing import counts_batches_once
 
 ARCHS: dict[str, dict[str, Any]] = dict(
     xs=dict(embed_dims=(32, 64, 96, 160), depths=(1, 4, 3, 1), mlp_ratio=2),
@@ -197,6 +198,7 @@ class PyramidBlock(nn.Module):
             return checkpoint(self._forward, x, solved, use_reentrant=False)
         return self._forward(x, solved)
 
+    @counts_batches_once
     def _forward(self, x: Tensor, solved: Solved | None) -> Tensor:
         if self.attn is not None:
             grid = x.shape[2], x.shape[3]

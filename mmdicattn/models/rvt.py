@@ -22,6 +22,7 @@ from .block import (
     per_block,
     solve_blocks,
 )
+from .recomputing import counts_batches_once
 
 _STEM_CHANNELS = 32
 _SMALLEST_SIDE = 15  # The stem makes no token of a smaller image.
@@ -97,6 +98,7 @@ class RVT(BaseModule):
         )
         self.norm = nn.LayerNorm(embed_dims[-1], eps=1e-6)
 
+    @counts_batches_once
     def forward(self, images: Tensor) -> tuple[Tensor]:
         """Return the normalised mean of the last tokens, (B, C), in a tuple.
 

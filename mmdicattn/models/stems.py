@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 from mmdicattn.ops.modes import holds_statically
 
+from .recomputing import counts_batches_once
+
 
 def pad_to_multiple(images: Tensor, step: int, value: float = 0) -> Tensor:
     """Pad (B, C, H, W) images at the bottom and the right."""
@@ -59,6 +61,7 @@ class ConvStem(nn.Module):
             in_channels = width
         self.projection = nn.Conv2d(in_channels, embed_dims, 1, bias=bias)
 
+    @counts_batches_once
     def forward(self, images: Tensor) -> tuple[Tensor, tuple[int, int]]:
         x = self.projection(self.convs(images))
         return x.flatten(2).transpose(1, 2), (x.shape[2], x.shape[3])

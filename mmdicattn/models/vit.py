@@ -29,6 +29,7 @@ from .positions import (
     resize_positions,
     sincos_positions,
 )
+from .recomputing import counts_batches_once
 from .stems import build_stem
 
 _LAYER_NORM = MappingProxyType(dict(type='LN'))
@@ -194,6 +195,7 @@ class DicAttnViT(BaseModule):
             self.pos_embed.data[0, -len(waves) :] = waves
         self._freeze()
 
+    @counts_batches_once
     def forward(self, images: Tensor) -> tuple[Any, ...]:
         """Return one (B, C, H, W) map for each of ``out_indices``.
 

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from .inverse import identity_like, invert
 from .local import Local
-from .modes import no_autocast, widen
+from .modes import no_autocast, wide_dtype, widen
 
 # The penalty of the Peaceman-Rachford splitting that finds sparse codes.
 # Atoms have unit length, so one value serves every dictionary.
@@ -135,8 +135,9 @@ def weigh(codes: Tensor, transform: Tensor, mask: Tensor | None) -> Tensor:
         # A finite fill keeps a fully masked image free of NaN.
         logits = logits.masked_fill(~mask, torch.finfo(logits.dtype).min)
         N = mask.sum(dim=1, keepdim=True)
-    dtype = torch.promote_types(logits.dtype, torch.float32)
-    return (N * logits.softmax(dim=2, dtype=dtype)).permute(1, 2, 0)
+    return (N * logits.softmax(dim=2, dtype=wide_dtype(logits))).permute(
+        1, 2, 0
+    )
 
 
 def rebuild(attention: Tensor, weighted_atoms: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mmdicattn.models.block import DIC_ATTN, Cfg, build_mixer, per_block
+from mmdicattn.models.recomputing import counts_batches_once
 from mmdicattn.ops.points import pick
 from mmdicattn.registry import MODELS
 from mmdicattn.validation import check_counts
@@ -102,6 +103,7 @@ class PCT(PointBackbone):
             nn.LeakyReLU(0.2, inplace=True),
         )
 
+    @counts_batches_once
     def forward(self, points: Tensor) -> tuple[Tensor]:
         groups = self._group(points)
         tokens = self.stem(points)

@@ -13,6 +13,7 @@ from mmdicattn.models.block import (
     per_block,
     solve_blocks,
 )
+from mmdicattn.models.recomputing import counts_batches_once
 from mmdicattn.registry import MODELS
 from mmdicattn.validation import check_counts, check_drop_path, check_flags
 
@@ -135,6 +136,7 @@ class PointMAE(PointBackbone):
             )
         self.apply(_init_default_weights)
 
+    @counts_batches_once
     def forward(self, points: Tensor) -> tuple[Tensor]:
         x = self._encode(*self._patches(points))
         pooled = max_pool(x[:, -self.num_centres :])

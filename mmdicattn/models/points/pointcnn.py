@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from mmdicattn.models.block import Cfg
+from mmdicattn.models.recomputing import counts_batches_once
 from mmdicattn.ops.points import pick
 from mmdicattn.registry import MODELS
 from mmdicattn.validation import check_counts
@@ -105,6 +106,7 @@ class PointCNN(PointBackbone):
         self.whole = _dense(10 * C, 8 * C, 4 * C)
         self.drop = nn.Dropout(0.8)
 
+    @counts_batches_once
     def forward(self, points: Tensor) -> tuple[Tensor]:
         groups, x = self._group(points), None
         for stage, group in zip(self.stages, groups, strict=True):

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from mmdicattn.models.block import Cfg
+from mmdicattn.models.recomputing import counts_batches_once
 from mmdicattn.ops.points import pick
 from mmdicattn.registry import MODELS
 from mmdicattn.validation import check_counts
@@ -52,6 +53,7 @@ class PointNet2(PointBackbone):
         )
         self.whole = point_mlp(3 + 4 * C, 4 * C, 8 * C, 16 * C, bias=True)
 
+    @counts_batches_once
     def forward(self, points: Tensor) -> tuple[Tensor]:
         first, second = self._group(points)
         x = pooled_mlp(self.stages[0], first.offsets())

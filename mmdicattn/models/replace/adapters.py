@@ -69,7 +69,8 @@ class TimmDicAttn(nn.Module):
         # (B, 1, 1, N) is the same for every query, so it is a padding mask.
         if attn_mask is not None and attn_mask.shape[1:-1] == (1, 1):
             mask, attn_mask = attn_mask[:, 0, 0].expand(x.shape[:2]), None
-            mask = mask if mask.dtype == torch.bool else not_padding(mask)
+            if mask.dtype != torch.bool:  # timm adds any other to the logits.
+                mask = not_padding(mask.float())
         refuse_pairwise(attn_mask, is_causal)
         return self.proj_drop(self.dic_attn(x, None, mask))
 

@@ -54,7 +54,14 @@ def _is_stock(module: nn.Module, path: str) -> bool:
 
 
 def _adapt_mmcv(old: Any, **layer_args: Any) -> nn.Module:
-    new = MMCVDicAttn(old.embed_dims, 0, None, old.batch_first, **layer_args)
+    new = MMCVDicAttn(
+        old.embed_dims,
+        0,
+        None,
+        old.batch_first,
+        zeros_init=False,
+        **layer_args,
+    )
     new.proj_drop, new.dropout_layer = old.proj_drop, old.dropout_layer
     if hasattr(old, 'operation_name'):
         new.operation_name = old.operation_name

@@ -1,5 +1,6 @@
 """The opt-in Triton kernels; see docs/kernels.md."""
 
+import warnings
 from functools import partial
 from importlib.metadata import distributions
 
@@ -9,7 +10,7 @@ from torch.torch_version import TorchVersion
 
 from mmdicattn.ops.dic_attn import Solved, encode, is_folded
 from mmdicattn.ops.local import Local, with_current_weights
-from mmdicattn.ops.modes import needs_plain_ops
+from mmdicattn.ops.modes import is_compiling, needs_plain_ops
 
 from .low_memory import recomputed
 
@@ -21,12 +22,15 @@ _HAS_TRITON = any(
 
 
 def serves(x: Tensor) -> bool:
-    return (
-        _HAS_TRITON
-        and x.is_cuda
-        and x.dtype != torch.float64
-        and not needs_plain_ops()
-    )
+    if not x.is_cuda or x.dtype == torch.float64 or needs_plain_ops():
+        return False
+    if not (_HAS_TRITON or is_compiling()):
+        warnings.warn(
+            "backend='triton' needs Triton 3.6, which comes with torch 2.10 "
+            "or later. The layer uses torch's operators instead.",
+            stacklevel=1,
+        )
+    return _HAS_TRITON
 
 
 def attend(

@@ -13,7 +13,12 @@ from torch.utils.checkpoint import checkpoint
 
 from mmdicattn.ops.dic_attn import Solved, encode, is_folded
 from mmdicattn.ops.local import Local, with_current_weights
-from mmdicattn.ops.modes import holds_statically, is_eager_cpu, needs_plain_ops
+from mmdicattn.ops.modes import (
+    holds_statically,
+    is_eager_cpu,
+    needs_plain_ops,
+    wide_dtype,
+)
 
 # A shorter chunk spends its time repacking the weights for each product.
 ELEMENTS_PER_THREAD = 2**18
@@ -55,7 +60,7 @@ def _weigh_and_rebuild(
         logits = logits.masked_fill(~mask[..., None], lowest)
         count = mask.sum(dim=1)[:, None, None]
     terms = (logits - logits.detach().amax(dim=1, keepdim=True)).exp_()
-    wide = torch.promote_types(terms.dtype, torch.float32)
+    wide = wide_dtype(terms)
     gain = count / terms.sum(dim=1, keepdim=True, dtype=wide)  # (B, 1, K)
     # The gain goes into the smaller operand. With N <= C it fits float16.
     if holds_statically(terms.shape[1] <= atoms.shape[0]):
