@@ -25,6 +25,7 @@ nav:
   - Home: index.md
   - Guides:
       - install.md
+      - ade20k.md
       - own-data.md
       - pyramid.md
       - large-images.md

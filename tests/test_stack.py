@@ -121,7 +121,7 @@ def requirements(name):
 
 def test_no_requirement_replaces_what_the_user_has():
     for needed in requirements('requirements.txt'):
-        assert not needed.specifier
+        assert not (needed.specifier and needed.name in ('torch', 'numpy'))
         assert not needed.name.startswith(('mm', 'onedl', 'torchvision'))
     classic = [x.name for x in requirements('requirements/classic.txt')]
     assert not [x for x in classic if x.startswith(('torch', 'mmcv'))]

@@ -56,7 +56,9 @@ def parts(has_cuda: bool) -> list[Part]:
     return [part for part in every if has_cuda or not part.needs_cuda]
 
 
-def write_report(writer: Writer, path: Path, parts: Sequence[Part], slack: float) -> bool:
+def write_report(
+    writer: Writer, path: Path, parts: Sequence[Part], slack: float
+) -> bool:
     """Rewrite the file after each part, and return whether all succeeded."""
     outcomes, sections = ['not run'] * len(parts), list[str]()
     deadline = time.monotonic()

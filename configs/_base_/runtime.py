@@ -3,6 +3,7 @@ env_cfg = dict(
     # A machine without GPUs falls back to gloo.
     dist_cfg=dict(backend='nccl'),
 )
+runner_type = 'mmdicattn.Runner'
 randomness = dict(seed=0)
 log_level = 'INFO'
 load_from = None

@@ -2,6 +2,7 @@
 _base_ = ['mmdet::detr/detr_r50_8xb2-150e_coco.py']
 
 custom_imports = dict(imports=['mmdicattn'])
+runner_type = 'mmdicattn.Runner'
 
 model = dict(
     backbone=dict(

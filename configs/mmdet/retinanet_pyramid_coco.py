@@ -2,6 +2,7 @@
 _base_ = ['mmdet::retinanet/retinanet_r50_fpn_1x_coco.py']
 
 custom_imports = dict(imports=['mmdicattn'])
+runner_type = 'mmdicattn.Runner'
 
 model = dict(
     backbone=dict(_delete_=True, type='mmdicattn.DicAttnPyramid', arch='t'),

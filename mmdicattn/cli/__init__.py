@@ -99,7 +99,7 @@ def _parser(name: str) -> ArgumentParser:
             '--cfg-options',
             'override the config, as in train_cfg.max_iters=100',
         )
-    if name not in ('benchmark', 'train'):  # Each run has a new folder.
+    if name != 'benchmark':  # Each of its runs has a new folder.
         overwrite_argument(parser)
     switches(parser, traceback='show where an error was raised')
     return parser

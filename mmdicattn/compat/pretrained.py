@@ -6,10 +6,12 @@ mmengine lists the keys in a warning, and trains from scratch.
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
 from mmengine.logging import print_log
+from mmengine.model import BaseModule
 from torch import nn
 
 from .safe_loading import safe_loading
@@ -17,6 +19,17 @@ from .safe_loading import safe_loading
 _LITTLE = 0.1  # Of a model's parameters.
 # mmseg's backbones that load their weights in their own way.
 _IGNORE_PREFIX = {'BEiT', 'PIDNet', 'SwinTransformer', 'VisionTransformer'}
+_IS_CHECKING = ContextVar('is_checking', default=False)
+
+
+class CheckedModule(BaseModule):
+    """A backbone that checks its own weights, under any project's Runner."""
+
+    def init_weights(self) -> None:
+        if _IS_CHECKING.get():
+            return super().init_weights()
+        with checked_pretrained(self):
+            super().init_weights()
 
 
 def require_shared_weights(
@@ -64,6 +77,7 @@ def checked_pretrained(model: nn.Module) -> Iterator[None]:
     """Inside, the ``Pretrained`` weights of any part load safely, and fit."""
     with ExitStack() as stack:
         stack.enter_context(safe_loading())
+        stack.callback(_IS_CHECKING.reset, _IS_CHECKING.set(True))
         for module in model.modules():
             given = getattr(module, 'init_cfg', None) or []
             for cfg in [given] if isinstance(given, Mapping) else given:

@@ -238,12 +238,12 @@ class DicAttn(nn.Module):
         return super()._apply(*args, **kwargs)
 
     def _load_from_state_dict(
-        self, state: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
+        self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
     ) -> None:
-        if (record := state.get(f'{prefix}_extra_state')) is not None:
+        if (record := state_dict.get(f'{prefix}_extra_state')) is not None:
             self._compare_coder(record, prefix.rstrip('.') or 'The layer')
         self._cache.clear()
-        super()._load_from_state_dict(state, prefix, *args, **kwargs)
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def _compare_coder(self, record: Tensor, name: str) -> None:
         changed = coder_settings.differences(

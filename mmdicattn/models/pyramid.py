@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from mmengine.model import BaseModule
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.checkpoint import checkpoint
 
+from mmdicattn.compat.pretrained import CheckedModule
 from mmdicattn.layers import DicAttn
 from mmdicattn.ops.dic_attn import Solved
 from mmdicattn.registry import MODELS
@@ -37,7 +37,7 @@ _STAGES = 4
 
 
 @MODELS.register_module()
-class DicAttnPyramid(BaseModule):
+class DicAttnPyramid(CheckedModule):
     """A backbone that gives maps at strides 4, 8, 16 and 32.
 
     It has no position embedding, so images may have any size.

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 import torch
-from mmengine.model import BaseModule
 from torch import Tensor, nn
 
+from mmdicattn.compat.pretrained import CheckedModule
 from mmdicattn.ops.modes import holds_statically
 from mmdicattn.registry import MODELS
 from mmdicattn.validation import check_counts, check_drop_path, check_images
@@ -29,7 +29,7 @@ _SMALLEST_SIDE = 15  # The stem makes no token of a smaller image.
 
 
 @MODELS.register_module()
-class RVT(BaseModule):
+class RVT(CheckedModule):
     """A classifier's backbone, whose token mixer is chosen by the config.
 
     The defaults are RVT-Ti's sizes. The stem has a stride of 16, and each

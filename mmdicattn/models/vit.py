@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 from mmcv.cnn import build_norm_layer
-from mmengine.model import BaseModule
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from mmdicattn.compat.pretrained import CheckedModule
 from mmdicattn.registry import MODELS
 from mmdicattn.validation import (
     check_choice,
@@ -37,7 +37,7 @@ _GELU = MappingProxyType(dict(type='GELU'))
 
 
 @MODELS.register_module()
-class DicAttnViT(BaseModule):
+class DicAttnViT(CheckedModule):
     """A vision transformer whose token mixer is chosen by the config.
 
     Weights are named as in mmseg's ``VisionTransformer``, and the arguments

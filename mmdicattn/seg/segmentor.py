@@ -16,6 +16,7 @@ from mmdicattn.ops.sliding import window_starts
 from mmdicattn.registry import MODELS
 
 from .heads import use_fused_attention
+from .losses import fix_losses
 from .maps import (
     best_class,
     enlarge,
@@ -67,6 +68,7 @@ class EncoderDecoder(segmentors.EncoderDecoder):
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
+        fix_losses(self)
         self.channels_last = channels_last
         if channels_last:
             self.to(memory_format=torch.channels_last)

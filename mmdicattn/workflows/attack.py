@@ -17,8 +17,9 @@ from mmdicattn.runtime.config import (
 from mmdicattn.runtime.data_folders import require_data_folders
 from mmdicattn.runtime.launch import launch
 from mmdicattn.runtime.pipelines import refuse_clouds
+from mmdicattn.runtime.runner import running
 
-from .test import check_out, scoring_config, scoring_runner
+from .test import check_out, scoring_config
 from .test.outputs import Outputs
 
 __all__ = ['attack']
@@ -59,7 +60,7 @@ def attack(
     """
     arguments = dict(locals(), **options)
     del arguments['options']
-    cfg = scoring_config(config, checkpoint, 'attack', **options)
+    cfg = scoring_config(config, checkpoint, **options)
     if is_segmenter(cfg) or is_detector(cfg):
         raise ValueError(
             f'Only a classifier can be attacked, and {config_name(config)} '
@@ -81,7 +82,7 @@ def attack(
     if options.get('nproc') and cfg.launcher == 'none':
         return launch(attack, arguments)
 
-    with scoring_runner(cfg, options.get('device')) as runner:
+    with running(cfg, 'test', options.get('device')) as runner:
         metrics = runner.test()
         if is_main_process():
             Console().print(_table(runner.test_loop, metrics))

@@ -146,6 +146,8 @@ def run_command(words):
             cli(command, *rest, *FEWER.get(command, '').split())
         case ['tools/dist_train.sh', config, _, *flags]:
             cli('train', config, *flags)  # tests/tools starts the processes.
+        case ['tools/dist_test.sh', config, checkpoint, _]:
+            cli('test', config, checkpoint)
         case ['python', *script]:
             run(sys.executable, *script)
         case ['printf', '%s\\n', *lines, '>', name]:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from mmengine.model import BaseModule
 from torch import Tensor, nn
 
+from mmdicattn.compat.pretrained import CheckedModule
 from mmdicattn.models.block import Cfg
 from mmdicattn.ops.points import farthest_points, nearest_points, pick
 from mmdicattn.validation import check_counts
@@ -35,7 +35,7 @@ class Groups(NamedTuple):
         return pick(self.points, self.near) - self.centres[:, :, None]
 
 
-class PointBackbone(BaseModule):
+class PointBackbone(CheckedModule):
     """Samples the farthest points once; each stage takes the first ones."""
 
     def __init__(self, plan: Sequence[Stage], init_cfg: Cfg | None) -> None:

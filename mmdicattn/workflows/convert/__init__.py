@@ -88,9 +88,8 @@ def convert(
     device = choose_device(device)
     paths = [] if keep == 'all' else _image_paths(images)
     layer_cfg = recipe.layer_config(cfg, layer_args or {})
-    if source_config is not None:
-        source_config = load_config(source_config)
-    cfgs = [cfg, source_config] if source_config else [cfg]
+    source_cfg = None if source_config is None else load_config(source_config)
+    cfgs = [cfg, source_cfg] if source_cfg else [cfg]
     local = Path(source).expanduser()
     writer = Writer(
         'convert',
@@ -111,7 +110,7 @@ def convert(
     writer.claim(*outputs.paths(folder))
 
     with writer.files(folder) as scratch, _seeded(cfg):
-        original = read_source(str(source), source_config)
+        original = read_source(str(source), source_cfg)
         vit = original.resized(recipe.training_size(cfg, original))
         parts = outputs.copied_parts(vit.state, original.state['pos_grid'])
         depth, width = vit.backbone['num_layers'], vit.backbone['embed_dims']

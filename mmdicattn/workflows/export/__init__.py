@@ -14,7 +14,7 @@ from mmdicattn.runtime.config import ConfigLike, is_detector, load_config
 from mmdicattn.runtime.pipelines import refuse_clouds
 from mmdicattn.runtime.predictor import Predictor
 from mmdicattn.runtime.scale import set_scale
-from mmdicattn.validation import check_counts
+from mmdicattn.validation import check_counts, require_torch
 from mmdicattn.workflows.config_files import config_files, inference_settings
 
 from .graph import dataset_facts
@@ -124,11 +124,7 @@ def _check_output(out: Path, size: object) -> None:
 
 
 def require_onnx() -> None:
-    if torch.__version__ < '2.7':
-        raise ValueError(
-            f'The ONNX exporter of torch {torch.__version__} is too old. '
-            "Run: pip install 'torch>=2.7' torchvision"
-        )
+    require_torch('2.7', 'Writing ONNX')
     if missing := [x for x in _ONNX_PACKAGES if find_spec(x) is None]:
         raise ValueError(
             f'Writing ONNX needs {", ".join(missing)}. Run: pip install '

@@ -91,7 +91,7 @@ def _child_main(
 def execute(run: Run, probe: Probe, commit: str | None) -> None:
     """Train and test a run, write its record, and delete old checkpoints."""
     # Another command on the same folder may be doing the same run.
-    with FileLock(run.folder / '.lock'):
+    with FileLock(run.folder / '.lock', fallback_to_soft=False):
         if run.record_path.exists():
             return
         result = _train_and_test(run)

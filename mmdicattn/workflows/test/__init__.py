@@ -8,14 +8,10 @@ from typing import Any
 
 from mmengine.config import Config
 from mmengine.dist import is_main_process
-from mmengine.runner import Runner
 
-from mmdicattn.checkpoint.reading import load_weights
 from mmdicattn.engine.distinct_names import DistinctNamesHook
-from mmdicattn.engine.helpers import checkpointed_model
 from mmdicattn.runtime.config import (
     ConfigLike,
-    config_stem,
     is_detector,
     is_segmenter,
 )
@@ -83,7 +79,7 @@ def test(
             'Only one process can draw, so --show-dir overrides --nproc.',
             file=sys.stderr,
         )
-    cfg = scoring_config(config, checkpoint, 'test', **options)
+    cfg = scoring_config(config, checkpoint, **options)
     set_scale(cfg, scale, memory)
     if scale is not None and tta:
         raise ValueError('--tta has scales of its own, so drop --scale.')
@@ -129,7 +125,7 @@ def test(
             outputs.claim_drawings(Path(show_dir), by_stem=bool(mappers))
         if report is True:
             arguments['report'] = page = outputs.default_file(page)
-        outputs.claim(*filter(None, [out, report and page]))
+        outputs.claim(*filter(None, [out, page if report else None]))
     if options.get('nproc') and cfg.launcher == 'none':
         return launch(test, arguments)
 
@@ -142,7 +138,7 @@ def test(
             scratch = stack.enter_context(outputs.files(show_dir))
             stack.enter_context(_drawing_into(cfg, scratch))
         runner = stack.enter_context(
-            scoring_runner(cfg, options.get('device'))
+            running(cfg, 'test', options.get('device'))
         )
         if out and out_item == 'pred':
             runner.test_evaluator.metrics.append(Predictions(out, outputs))
@@ -167,25 +163,12 @@ def test(
 
 
 def scoring_config(
-    config: ConfigLike, checkpoint: str | Path, command: str, **options: Any
+    config: ConfigLike, checkpoint: str | Path, **options: Any
 ) -> Config:
     """Return the config with which ``test`` or ``attack`` starts."""
     cfg = runner_config(config, 'test', **options)
     cfg.load_from, cfg.resume = require_checkpoint(checkpoint), False
-    # The Runner dumps a config under its file's name. Another name keeps the
-    # training's config intact, so WorkDirHook has nothing to protect.
-    (cfg.get('default_hooks') or {}).pop('work_dir_guard', None)
-    name = f'{config_stem(cfg)}_{command}.py'
-    return Config(cfg.to_dict(), cfg.text or cfg.pretty_text, name)
-
-
-@contextmanager
-def scoring_runner(cfg: Config, device: str | None) -> Iterator[Runner]:
-    """Yield a Runner whose model holds every weight of the checkpoint."""
-    with running(cfg, 'test', device) as runner:
-        # The Runner would only warn, and score partly random weights.
-        load_weights(checkpointed_model(runner), cfg.load_from)
-        yield runner
+    return cfg
 
 
 def check_out(out: str, item: str) -> None:
