@@ -112,5 +112,5 @@ def test_runs_the_demo(site, tmp_path):
     assert '120/120' in output
     assert len(output.splitlines()) < 15
     log = (tmp_path / 'work_dirs/demo/demo.log').read_text()
-    assert 'Config:' in log
+    assert 'Full log:' in log
     assert f'mIoU: {miou}' in log

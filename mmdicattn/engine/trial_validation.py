@@ -20,11 +20,9 @@ from torch.utils.data import DataLoader, IterableDataset, Subset
 
 from mmdicattn.compat.patching import replaced
 from mmdicattn.inspection.recording import isolated_eval
-from mmdicattn.io.problems import BadData
 
 from .mean_pixel_accuracy import MeanPixelAccuracyHook
 from .shared_errors import (
-    ErrorInSomeProcess,
     failing_together,
     stop_if_any_failed,
 )
@@ -46,7 +44,6 @@ def try_validation(runner: Runner, checks: Sequence[Hook]) -> None:
     adders = [x for x in runner.hooks if isinstance(x, MeanPixelAccuracyHook)]
     with failing_together():
         with (
-            _reported_as_trial(),
             _silence(),
             isolated_eval(runner.model),
             _guarded(loop.evaluator),
@@ -119,19 +116,6 @@ def _silence() -> Iterator[None]:
     ):
         warnings.simplefilter('ignore')
         yield
-
-
-@contextmanager
-def _reported_as_trial() -> Iterator[None]:
-    try:
-        yield
-    except (BadData, ErrorInSomeProcess):
-        raise
-    except Exception as error:
-        raise ValueError(
-            'Validation fails, in a trial on a few samples before the first '
-            f'step. {type(error).__name__}: {error}'
-        ) from error
 
 
 def _check_names(runner: Runner, scores: dict[str, Any]) -> None:

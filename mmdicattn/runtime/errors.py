@@ -11,6 +11,7 @@ from pathlib import Path
 from mmdicattn.io.problems import BadData
 
 _DISK_FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+_OPENMMLAB = 'mmcv', 'mmengine', 'mmpretrain', 'mmseg'
 _PACKAGE = Path(__file__).parents[1]
 # mmengine's functions with these prefixes pass a config on as arguments.
 _BUILDERS = 'build', 'setup_env', '__init__'
@@ -39,6 +40,11 @@ def explain(error: Exception) -> str | None:
         error.filename or isinstance(error, FileNotFoundError)
     ):
         return text
+    if isinstance(error, ModuleNotFoundError) and error.name in _OPENMMLAB:
+        return (
+            f"{error.name} is not installed. Run `pip install '.[lite]'` in "
+            'the clone, or see docs/install.md if you have a compiled mmcv.'
+        )
     if isinstance(error, TypeError) and _is_unknown_option(error):
         return (
             f'Unknown option: {text}. Correct it in the config or in '

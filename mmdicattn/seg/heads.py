@@ -165,7 +165,9 @@ class DicAttnHead(FastLossMixin, BaseDecodeHead):
             )
         super().__init__(in_channels, channels, **kwargs)
         self.conv_in = self._pointwise(self.in_channels)
-        self.context = DicAttn2d(channels, **(layer_args or {}))
+        self.context = DicAttn2d(
+            channels, zeros_init=False, **(layer_args or {})
+        )
         self.conv_out = self._pointwise(channels)
 
     def _pointwise(self, in_channels: int) -> ConvModule:

@@ -1,7 +1,9 @@
 """The order of flags, and which errors are blamed on the user."""
 
+import sys
+
 import pytest
-from helpers import cli
+from helpers import cli, run
 from mmengine.registry import MODELS
 from torch import nn
 
@@ -92,3 +94,17 @@ def test_a_bug_in_a_constructor_is_not_blamed_on_the_config():
 def test_a_flag_shows_the_traceback_of_a_mistake():
     with pytest.raises(FileNotFoundError, match='no config file gone.py'):
         cli('train', '--traceback', 'gone.py')
+
+
+def test_help_imports_no_large_library():
+    script = (
+        'import sys; from mmdicattn import cli\n'
+        'for name in cli._COMMANDS: cli._parser(name).format_help()\n'
+        "assert not {'cv2', 'mmengine', 'numpy', 'torch'} & {*sys.modules}"
+    )
+    run(sys.executable, '-c', script)
+
+
+@pytest.mark.parametrize('name', ['mmengine', 'mmseg'])
+def test_a_missing_stack_names_its_extra(name):
+    assert "'.[lite]'" in explain(ModuleNotFoundError(name=name))

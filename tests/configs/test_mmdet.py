@@ -132,7 +132,9 @@ def test_our_command_predicts_as_mmdets_api_does(detector, tmp_path):
     flags = ['--out', tmp_path / 'boxes.pkl', '--work-dir', tmp_path]
     cli('test', DUMPED_CONFIG, 'det.pth', *flags, '--show-dir', 'drawn')
     results = mmengine.load(tmp_path / 'boxes.pkl')
-    assert len(results) == len(list(Path('drawn').iterdir())) == len(SCENES)
+    assert (
+        len(results) == len(list(Path('drawn').glob('*.png'))) == len(SCENES)
+    )
 
     model = init_detector(DUMPED_CONFIG, 'det.pth', device='cpu')
     for result in results:

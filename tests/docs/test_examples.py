@@ -125,8 +125,9 @@ def reader(files, tmp_path, monkeypatch):
     for path in files:
         (tmp_path / path.name).symlink_to(path)
     monkeypatch.chdir(tmp_path)
-    build = Runner.from_cfg
-    monkeypatch.setattr(Runner, 'from_cfg', lambda cfg: build(shorten(cfg)))
+    build = Runner.from_cfg.__func__
+    shortened = classmethod(lambda kind, cfg: build(kind, shorten(cfg)))
+    monkeypatch.setattr(Runner, 'from_cfg', shortened)
 
 
 def commands(block):

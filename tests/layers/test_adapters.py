@@ -15,7 +15,10 @@ from mmdicattn.seg import DicAttnHead
 
 @pytest.mark.parametrize('grid', [(1, 1), (3, 5), (6, 2)])
 def test_a_map_is_mixed_as_its_pixels(grid):
-    layer, x = DicAttn2d(6, num_atoms=9, local=True), torch.randn(2, 6, *grid)
+    layer, x = (
+        DicAttn2d(6, num_atoms=9, local=True, zeros_init=False),
+        torch.randn(2, 6, *grid),
+    )
     pixels = [(i, j) for i in range(grid[0]) for j in range(grid[1])]
     tokens = torch.stack([x[:, :, i, j] for i, j in pixels], dim=1)
     expected = tokens + layer.dic_attn(F.layer_norm(tokens, [6]), grid)
@@ -25,7 +28,7 @@ def test_a_map_is_mixed_as_its_pixels(grid):
 
 
 def test_a_map_exports_with_dynamic_sizes():
-    layer = DicAttn2d(6, local=True).eval()
+    layer = DicAttn2d(6, local=True, zeros_init=False).eval()
     example, x = torch.randn(2, 6, 5, 7), torch.randn(3, 6, 9, 4)
     sizes = [dict.fromkeys((0, 2, 3), Dim.DYNAMIC)]
     program = export(layer, (example,), dynamic_shapes=sizes, strict=False)
@@ -46,7 +49,7 @@ def test_bad_maps_are_refused():
 def test_a_plugin_of_the_stock_resnet(position, width):
     init_default_scope('mmseg')
     plugin = dict(
-        cfg=dict(type='mmdicattn.DicAttn2d', local=True),
+        cfg=dict(type='mmdicattn.DicAttn2d', local=True, zeros_init=False),
         position=f'after_conv{position}',
     )
     stage = dict(num_stages=1, strides=[1], dilations=[1], out_indices=[0])
@@ -75,7 +78,7 @@ def test_the_head_reads_one_map_or_several(in_channels, in_index, size):
 
 
 SOFTMAX = dict(type='MultiheadAttention', embed_dims=8, num_heads=2)
-OURS = dict(type='mmdicattn.MMCVDicAttn', embed_dims=8)
+OURS = dict(type='mmdicattn.MMCVDicAttn', embed_dims=8, zeros_init=False)
 
 
 def transformer_layer(attn_cfgs, *order, **kwargs):
@@ -122,7 +125,10 @@ def test_a_decoder_layer_keeps_cross_attention_and_passes_the_grid():
 
 
 def test_mmcvs_call_refuses_what_it_cannot_do():
-    layer, (x, memory) = MMCVDicAttn(8), torch.randn(2, 5, 2, 8)
+    layer, (x, memory) = (
+        MMCVDicAttn(8, zeros_init=False),
+        torch.randn(2, 5, 2, 8),
+    )
     assert torch.equal(layer(x, x.detach(), x), layer(x))
     with pytest.raises(ValueError, match='cross-attention'):
         transformer_layer([OURS], 'cross_attn')(x, memory, memory)
@@ -139,4 +145,32 @@ def test_mmcvs_call_refuses_what_it_cannot_do():
 )
 def test_dropout_spares_the_residual(dropout):
     x = torch.randn(5, 2, 8)
-    assert torch.equal(MMCVDicAttn(8, **dropout)(x), x)
+    assert torch.equal(MMCVDicAttn(8, zeros_init=False, **dropout)(x), x)
+
+
+@pytest.mark.parametrize('local', [False, True])
+def test_a_plugged_in_layer_starts_as_the_identity_and_learns(local):
+    init_default_scope('mmseg')
+    cfg = dict(type='mmdicattn.DicAttn2d', local=local)
+    sizes = dict(stem_channels=4, base_channels=4, zero_init_residual=False)
+    plain = ResNet(50, **sizes)
+    plugin = dict(cfg=cfg, position='after_conv2')
+    model = ResNet(50, plugins=[plugin], **sizes)
+    model.init_weights()
+    model.load_state_dict(plain.state_dict(), strict=False)
+    x = torch.randn(2, 3, 64, 64)
+    assert (y := model(x)[-1]).equal(plain(x)[-1])
+    y.sum().backward()
+    assert model.layer1[0].dic_attn.dic_attn.atom_weights.grad.any()
+    tokens = torch.randn(5, 2, 6)
+    assert MMCVDicAttn(6)(tokens).equal(tokens)
+
+
+def test_a_compiled_layer_takes_no_bias_for_padding():
+    layer = torch.compile(MMCVDicAttn(6), backend='eager', fullgraph=True)
+    tokens, mask = torch.randn(5, 2, 6), torch.zeros(2, 5)
+    mask[0, 0] = -torch.inf
+    layer(tokens, key_padding_mask=mask)
+    mask[0, 0] = -1
+    with pytest.raises(RuntimeError, match='cannot add a bias'):
+        layer(tokens, key_padding_mask=mask)

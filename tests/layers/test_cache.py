@@ -158,8 +158,11 @@ def test_nothing_cached_is_saved_or_copied():
 def test_a_checkpoint_records_its_coder(saved, message):
     state = DicAttn(8, **saved).state_dict()
     halved = {name: tensor.half() for name, tensor in state.items()}
+    if 'steps' not in saved:
+        with pytest.raises(ValueError, match=message):
+            DicAttn(8).load_state_dict(halved, strict=False)
     with pytest.warns(UserWarning, match=message):
-        DicAttn(8).load_state_dict(halved)
+        DicAttn(8, check_coder='steps' in saved).load_state_dict(halved)
 
 
 @pytest.mark.filterwarnings('error')

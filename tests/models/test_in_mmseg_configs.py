@@ -15,6 +15,7 @@ from mmseg.registry import MODELS
 from mmseg.structures import SegDataSample
 
 from mmdicattn import DicAttnPyramid, DicAttnViT
+from mmdicattn.compat.pretrained import checked_pretrained
 
 CONFIGS = Path(mmseg.__file__).parent / '.mim/configs/_base_/models'
 SMALL = dict(img_size=32, patch_size=8, embed_dims=16, num_layers=2)
@@ -114,8 +115,11 @@ def test_mmsegs_own_loaders_refuse_other_keys(build, tmp_path):
     weights, path = build().state_dict(), tmp_path / 'weights.pth'
     init_cfg = dict(type='Pretrained', checkpoint=str(path))
     torch.save({f'encoder.{key}': x for key, x in weights.items()}, path)
-    with pytest.raises(ValueError, match="No weight .* without 'encoder.'"):
-        build(init_cfg=init_cfg).init_weights()
+    with (
+        pytest.raises(ValueError, match="No weight .* without 'encoder.'"),
+        checked_pretrained(model := build(init_cfg=init_cfg)),
+    ):
+        model.init_weights()
     torch.save(weights, path)
     model = build(init_cfg=init_cfg)
     model.init_weights()

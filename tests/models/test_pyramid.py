@@ -313,3 +313,12 @@ def test_the_head_refuses_what_it_would_not_heed(options):
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         small(**arguments)(torch.randn(2, 3, 32, 32))
+
+
+def test_checkpointing_counts_each_batch_once():
+    plain, recomputing = small(), small(with_cp=True)
+    recomputing.load_state_dict(plain.state_dict())
+    images = torch.randn(2, 3, 64, 64)
+    for model in plain, recomputing:
+        model(images)[-1].sum().backward()
+    torch.testing.assert_close(recomputing.state_dict(), plain.state_dict())

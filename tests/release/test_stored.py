@@ -195,7 +195,7 @@ def test_reproduce_resumes_where_it_stopped(expected):
     cli(*REPRODUCE)
     assert searches == {path: path.read_text() for path in searches}
     assert list(ROW.glob('*/output.log')) == [FINAL / 'output.log']
-    assert 'resumed epoch: 1' in (FINAL / 'output.log').read_text()
+    assert 'Resuming at step 8' in (FINAL / 'output.log').read_text()
 
     found = project.features(FINAL / 'run.py', FINAL / 'epoch_2.pth')
     assert_same(found, expected['reproduced'])

@@ -88,7 +88,7 @@ def test_missing_scenes_are_named(tmp_path):
 def test_it_learns_and_reports_its_times(in_folder, flags):
     assert logged('work_dirs/my')[-1]['mIoU'] > 70
     out = '--out=scores.json', '--out-item=metrics', '--work-dir=tested'
-    cli('test', 'my.py', 'my.pth', *out, *flags)
+    cli('test', 'my.py', 'my.pth', *out, *flags, '--overwrite')
     scores = json.loads(Path('scores.json').read_text())
     assert scores['mIoU'] > 70 and scores['inference_ms'] > 0
     meta = torch.load('my.pth', weights_only=True)['meta']

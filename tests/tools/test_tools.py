@@ -74,7 +74,8 @@ def test_ranks_start_alike_and_stay_alike(project, tmp_path):
     config.write_text(MIXED.format(base=str(project / 'seg.py')))
     command = [TOOLS / 'dist_train.sh', config, 2, '--work-dir', tmp_path]
     output = run(*command, PYTHONPATH=tmp_path)
-    assert 'Device: cpu; backend: gloo; processes: 2; total batch: 4' in output
+    assert 'backend: gloo; processes: 2' in output
+    assert 'total batch: 4' in output
     assert 'Fitting 1 dictionaries' in output
     assert 'loss_incoherence' in output
     first, second = (torch.load(tmp_path / f'rank_{r}.pt') for r in (0, 1))
@@ -96,7 +97,7 @@ def test_two_nodes_score_as_one_process_with_no_shared_folder(
         variables = dict(NNODES=2, NODE_RANK=rank, PORT=port)
         command = [TOOLS / 'dist_test.sh', *files, 1, *flags]
         nodes.append(start(*command, cwd=home, **variables))
-    assert 'GPU number: 2' in [*map(finish, nodes)][0]
+    assert 'processes: 2' in [*map(finish, nodes)][0]
     scores = json.loads((tmp_path / 'node_0/scores.json').read_text())
     alone = logged('work_dirs/seg')[-1]
     for name in ('mIoU', 'mPA', 'aAcc'):

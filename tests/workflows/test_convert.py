@@ -322,7 +322,7 @@ def test_unreadable_images_are_named_and_skipped(convert, tmp_path):
         ('--images {images} --match-steps -1', 'match_steps must'),
         ('--images {images} --layer-args coder=lasso', 'coder must be'),
         ('--images {images} --layer-args atoms=3', 'Unknown option'),
-        ('--keep all --out-dir {tmp}/broken', 'would be overwritten'),
+        ('--keep all --out-dir {tmp}/broken', 'would be replaced'),
         ('--keep all --out-dir {tmp}/broken/a.png/x', 'a.png is a file'),
         (
             '--keep all --cfg-options model.decode_head.in_index=3',
@@ -377,7 +377,7 @@ def test_the_later_of_two_conversions_overwrites_nothing(
     with pytest.raises(ValueError, match='Something else has written'):
         convert()
     assert (tmp_path / 'out/weights.pth').read_text() == 'first'
-    assert len([*tmp_path.glob('out/spared-*/*')]) == 4
+    assert len([*tmp_path.glob('out/[!.]*')]) == 1 + 4
 
 
 def test_dropout_harms_the_result_no_more_than_the_source(convert):

@@ -208,7 +208,7 @@ def test_a_model_tied_to_a_size_fails_the_check():
     Path('model.onnx').write_text('older')
     before = sorted(Path().iterdir())
     with pytest.raises(ValueError, match='differs from .* --size 32x32'):
-        export(cfg, 'foreign.pth')
+        export(cfg, 'foreign.pth', overwrite=True)
     assert sorted(Path().iterdir()) == before
     assert Path('model.onnx').read_text() == 'older'
 
@@ -240,7 +240,7 @@ def test_slim_weights_are_plain_and_score_as_the_average_did(monkeypatch):
     cli('export', 'cfg.py', 'run/iter_4.pth', '--out', 'new/slim.pth')
 
     with zipfile.ZipFile('new/slim.pth') as archive:
-        pickled = archive.read('slim/data.pkl')
+        pickled = archive.read('archive/data.pkl')
     operations = pickletools.genops(pickled)
     needed = {arg for code, arg, _ in operations if code.name == 'GLOBAL'}
     assert all(name.startswith(('torch', 'collections')) for name in needed)
@@ -276,7 +276,7 @@ def test_a_replaced_file_is_called_so(capsys):
         (['absent.pth'], 'no checkpoint absent.pth. Its folder has cut.pth, '),
         (['cut.pth'], 'cut.pth is damaged'),
         (['nan.pth'], 'NaN or infinity in backbone.pos_embed'),
-        (['random.pth', '--out', './random.pth'], 'is the checkpoint'),
+        (['random.pth', '--out', './random.pth'], 'is an input of export'),
         (['random.pth', '--out', 'model.pb'], 'ends in .onnx'),
         (['random.pth', '--out', 'cfg.py/model.onnx'], 'cfg.py is a file'),
         (['random.pth', '--out', 'a.pth', '--size', 8], '--size is for ONNX'),

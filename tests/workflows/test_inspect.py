@@ -60,7 +60,7 @@ def baseline(project, tmp_path):
 def test_the_page_holds_its_pictures_and_a_baselines(out, baseline):
     flags = '--baseline', *baseline, '--num-shown', 1
     page = run_command(out, 'seg.py', 'seg.pth', SCENES, *flags)
-    assert sorted(file.name for file in out.iterdir()) == [
+    assert sorted(file.name for file in out.glob('[!.]*')) == [
         'atoms_layers.0.png',
         'atoms_layers.1.png',
         'blocks.png',
@@ -127,9 +127,11 @@ def test_its_own_pictures_are_not_read_or_written_over(project, tmp_path):
     shutil.copy(f'{SCENES}/0.jpg', tmp_path)
     (tmp_path / 'out').mkdir()
     shutil.copy(f'{SCENES}/1.jpg', tmp_path / 'out/blocks.png')
-    page = run_command(tmp_path / 'out', 'cls.py', 'cls.pth', tmp_path)
+    page = run_command(
+        tmp_path / 'out', 'cls.py', 'cls.pth', tmp_path, '--overwrite'
+    )
     assert 'measured on 1\n' in page.text
-    with pytest.raises(SystemExit, match='could overwrite'):
+    with pytest.raises(SystemExit, match='would mix outputs'):
         run_command(tmp_path, 'cls.py', 'cls.pth', tmp_path / '0.jpg')
 
 

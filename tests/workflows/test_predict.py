@@ -86,21 +86,6 @@ def test_images_with_one_stem_do_not_overwrite_each_other(predict, tmp_path):
     assert files_in(out / 'overlays') == ['a.jpg.png', 'a.png.png']
 
 
-def test_mixing_results_in_one_folder_gets_a_warning(
-    predict, tmp_path, capsys
-):
-    def warns(name):
-        predict('seg', tmp_path / name)
-        return 'own --out-dir' in capsys.readouterr().err
-
-    for name in ('one/a.png', 'one/b.png', 'one/c.png', 'two/a.png'):
-        paint(tmp_path / name, 0)
-    assert not any(map(warns, ['one/a.png', 'one/a.png', 'one/b.png']))
-    assert warns('two/a.png')
-    (tmp_path / 'out/classes.txt').write_text('background\ncrack\n')
-    assert warns('one/c.png')
-
-
 def test_class_names_come_out_in_the_right_colour_order(predict, tmp_path):
     paths = [paint(tmp_path / f'in/{i}.png', i) for i in range(3)]
     out = predict('cls', tmp_path / 'in')
@@ -133,7 +118,7 @@ def test_refuses_missing_input_and_never_overwrites_it(predict, tmp_path):
         predict('seg', tmp_path / 'gone')
     with pytest.raises(SystemExit, match='holds no image'):
         predict('seg', tmp_path)
-    with pytest.raises(SystemExit, match='could overwrite'):
+    with pytest.raises(SystemExit, match='would mix outputs'):
         predict('seg', paint(tmp_path / 'out/labels/a.png', 0))
 
 

@@ -9,6 +9,7 @@ import torch
 from helpers import cli
 from sklearn import metrics
 
+from mmdicattn.io.writer import Writer
 from mmdicattn.workflows.test.report import Report
 
 NAMES = ['<script>alert(1)</script>', '{{ 7 * 7 }}', 'é & "x"', 'absent']
@@ -23,7 +24,7 @@ def table(page, index):
 
 def test_scores_and_worst_images_are_scikit_learns(tmp_path):
     report, rng = (
-        Report(tmp_path / 'a.html', 'a.pth', True),
+        Report(Writer('test', []), tmp_path / 'a.html', 'a.pth', True),
         np.random.default_rng(0),
     )
     report.dataset_meta = dict(classes=NAMES)

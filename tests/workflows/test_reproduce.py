@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -263,7 +264,9 @@ def test_resumes_from_a_checkpoint_and_repeats_nothing(done, capsys):
 
     cli('reproduce', 'tiny', '--seeds', 1)
     assert 'Expect about' in capsys.readouterr().out
-    assert 'resumed epoch: 2' in (done / FINAL / 'output.log').read_text()
+    assert re.search(
+        'Resuming at .*epoch_2.pth', (done / FINAL / 'output.log').read_text()
+    )
     assert (done / FINAL / 'final.record.json').exists()
     assert len(searches) == 2
     assert searches == {path: path.read_text() for path in searches}

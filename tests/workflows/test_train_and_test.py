@@ -61,14 +61,12 @@ def test_python_gets_the_metrics_of_two_processes(
     assert signal.getsignal(signal.SIGINT) is handler
 
 
-def test_a_launched_process_hands_over_its_traceback(
-    project, tmp_path, monkeypatch, capfd
+def test_a_launched_process_hands_over_its_message(
+    project, tmp_path, monkeypatch
 ):
     monkeypatch.setenv('PORT', str(free_port()))
-    with pytest.raises(ValueError, match='Process 0 ended') as caught:
+    with pytest.raises(ValueError, match='^cls.pth does not fit'):
         test.test('seg.py', 'cls.pth', work_dir=tmp_path, nproc=1)
-    assert 'in load_strictly' in str(caught.value.__cause__)
-    assert 'mmdicattn: error: cls.pth does not fit' in capfd.readouterr().err
 
 
 def test_python_attacks_a_classifier(project, tmp_path):
@@ -125,7 +123,7 @@ def test_out_gets_a_classifiers_predictions(project, tmp_path):
 def test_a_flag_changes_the_scores_a_little(project, tmp_path, flag):
     def scores(*flags):
         out = ['--work-dir', tmp_path, '--out', tmp_path / 'out.pkl']
-        cli('test', 'cls.py', 'cls.pth', *out, *flags)
+        cli('test', 'cls.py', 'cls.pth', *out, *flags, '--overwrite')
         rows = pickle.loads(out[-1].read_bytes())
         return torch.stack([row['pred_score'].float() for row in rows])
 

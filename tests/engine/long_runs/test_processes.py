@@ -127,10 +127,12 @@ def test_a_dead_rank_ends_the_job_and_a_dead_launcher_saves(
     code, _ = job('--resume', number=signal.SIGKILL, step=9)
     with FileLock(tmp_path / 'run/.training.lock', timeout=60):
         output = (tmp_path / 'output').read_text()
-    assert code == -9 and 'iter: 6' in output
+    assert code == -9 and 'Resuming at step 6' in output
     assert 'SIGTERM: saved step 9' in output
     output = job('--resume').output
-    assert 'iter: 9' in output and 'number of processes' not in output
+    assert (
+        'Resuming at step 9' in output and 'number of processes' not in output
+    )
     job('--work-dir', tmp_path / 'unbroken')
     resumed, unbroken = (
         weights(tmp_path / name / 'iter_12.pth')

@@ -4,7 +4,6 @@ import pickle
 
 import pytest
 import torch
-import transformers as hf
 from helpers import assert_near
 from torchvision.models import VisionTransformer
 

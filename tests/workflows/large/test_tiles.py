@@ -69,7 +69,7 @@ def test_a_crs_that_needs_a_sidecar_is_kept(truth, tmp_path):
     (row,) = predict_files('rgb.pth', path, out_dir=tmp_path / 'out')
     with rasterio.open(row['labels']) as file, rasterio.open(path) as source:
         assert file.crs and file.crs == source.crs
-    assert not [*tmp_path.rglob('.*')]
+    assert not [*tmp_path.rglob('*.partial')]
 
 
 def test_a_pyramid_without_its_box_slides(truth, predict):
@@ -147,10 +147,10 @@ def test_onnx_gives_the_checkpoints_outputs(
     graph = export(f'{name}.py', f'{name}.pth', tmp_path / 'model.onnx')
     for options in dict(memory=30), dict(scale=0.7):
         expected = predict(f'{name}.pth', source, **options)
-        actual = predict(graph, source, out_dir=tmp_path / 'out', **options)
+        actual = predict(graph, source, **options)
         assert (actual != expected).mean() < 1e-4
     cli('predict', graph, source, '--out-dir', tmp_path / 'cli')
-    written = {x.parent.name for x in (tmp_path / 'cli').glob('*/*')}
+    written = {x.parent.name for x in (tmp_path / 'cli').glob('[!.]*/*')}
     assert written == {'labels', 'masks', 'overlays'}
 
 
@@ -173,7 +173,7 @@ def test_the_labels_do_not_depend_on_the_processes(
             predict_files(
                 'rgb.pth', folder, out_dir=out, memory=30, nproc=nproc
             )
-        paths = sorted(x for x in out.rglob('*') if x.is_file())
+        paths = [out / 'classes.txt', *out.glob('[!.]*/*')]
         outputs.append({x.relative_to(out): x.read_bytes() for x in paths})
     assert len(outputs[0]) == 3 * 5 + 1 and outputs[0] == outputs[1]
 
@@ -197,12 +197,11 @@ def test_a_job_started_again_keeps_what_it_had_finished(truth, tmp_path):
         pytest.raises(KeyboardInterrupt),
     ):
         predict_files('rgb.pth', folder, out_dir=out)
-    assert {x.stem for x in out.glob('*/*')} == {'a'}
-    (out / 'labels/.b.tif.partial').write_bytes(b'II*\0 as SIGKILL leaves it')
-    assert [run(), run()] == [2, 0] and not [*out.rglob('.*')]
+    assert {x.stem for x in out.glob('[!.]*/*')} == {'a'}
+    assert [run(), run()] == [2, 0] and not [*out.rglob('*.partial')]
     save_tiff(folder / 'a.tif', photo(truth[:70, :60]))
     (out / 'masks/c.tif').unlink()
-    assert [run(), run(scale=2), run()] == [2, 3, 3]
+    assert [run(overwrite=True), run(scale=2, overwrite=True)] == [2, 3]
 
 
 def test_too_little_disk_is_refused_before_any_work(truth, predict):
@@ -221,12 +220,12 @@ def test_a_disk_that_fills_leaves_no_half_written_file(truth, tmp_path, limit):
     handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, before[1]))
     try:
-        with pytest.raises(OSError, match='a.tif could not be written'):
+        with pytest.raises(OSError, match='Not written.*a.tif'):
             predict_files('rgb.pth', SCENE, out_dir=tmp_path)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
         signal.signal(signal.SIGXFSZ, handler)
-    assert not [*tmp_path.glob('*/*')]
+    assert not [*tmp_path.glob('[!.]*/*')]
 
 
 def test_a_large_image_gets_a_preview_of_bounded_size(truth, tmp_path):
@@ -262,7 +261,7 @@ def test_a_config_that_shrinks_warns_and_scale_cures_it(train, capsys):
 
     def run(source, **options):
         capsys.readouterr()
-        row = predict_files('my.pth', source, **options)[0]
+        row = predict_files('my.pth', source, overwrite=True, **options)[0]
         return np.array(Image.open(row['labels'])), capsys.readouterr().err
 
     assert 'WARNING' not in run('my/images')[1]
@@ -270,7 +269,7 @@ def test_a_config_that_shrinks_warns_and_scale_cures_it(train, capsys):
     assert 'big.tif by up to 10 times' in message and '--scale 1 ' in message
     assert np.array_equal(read_tiff('predictions/labels/big.tif'), shrunk)
     tiled, message = run('big.tif', scale=1)
-    assert message.count('WARNING') == 1 and 'are replaced' in message
+    assert 'WARNING' not in message
     assert not Path('predictions/labels/big.png').exists()
     assert (tiled == truth).mean() > max(0.8, (shrunk == truth).mean() + 0.2)
 

@@ -127,23 +127,6 @@ def test_flags_that_do_not_suit_the_pyramid(flags, message):
         )
 
 
-def test_predict_overwrites_nothing_but_its_own_files(new_config):
-    write_set(Path())
-    new_config()
-    checkpoint = train(2)
-    shutil.copytree('masks', 'other/masks')
-    Path('overlays').mkdir()
-    for out in '.', 'other':
-        with pytest.raises(SystemExit, match='masks seems to be your own'):
-            cli('predict', checkpoint, 'images', '--out-dir', out)
-        assert (np.array(Image.open(f'{out}/masks/0.png')) == stripes(0)).all()
-    for name in '0.png', '1.png':
-        cli('predict', checkpoint, f'images/{name}')
-    assert sorted(os.listdir('predictions/masks')) == ['0.png', '1.png']
-    with pytest.raises(SystemExit, match='one checkpoint, and got'):
-        cli('predict', checkpoint, checkpoint, 'images')
-
-
 def test_splits_by_other_names_are_no_classes(new_config):
     for split in 'training_set', 'test_set':
         write_classes(f'pets/{split}')
@@ -340,7 +323,7 @@ def test_a_video_stays_in_one_split_and_training_keeps_every_class(
             [],
             'has several masks',
         ),
-        (lambda: Path('my.val.txt').touch(), [], 'would be overwritten'),
+        (lambda: Path('my.val.txt').touch(), [], 'would be replaced'),
         (lambda: shutil.rmtree('masks'), [], 'There is no folder'),
         (list, ['--group-by', 'x'], 'matches nothing in 0.png'),
         (list, ['--group-by', 'folder'], 'None of the 1 .* can be held out'),

@@ -12,12 +12,12 @@ from helpers import cli, logged
 from mmengine import DATASETS, init_default_scope
 from mmpretrain import ImageClassificationInferencer
 from mmseg.apis import MMSegInferencer
-from mmseg.models import CrossEntropyLoss, FocalLoss, LovaszLoss
 from own import QUICK, photo, save, stripes, write_set
 from PIL import Image
 from sklearn.metrics import confusion_matrix
 from torchvision.ops import sigmoid_focal_loss
 
+from mmdicattn.seg import CrossEntropyLoss, FocalLoss, LovaszLoss
 from mmdicattn.workflows.predict import predict
 from mmdicattn.workflows.test import test as score
 
