@@ -11,6 +11,10 @@ QUICK_TESTS := $(addprefix tests/,ops layers peers models io) \
 	tests/release/test_documented.py
 STACK_TESTS ?= tests/test_stack.py \
 	$(addprefix tests/,ops layers peers models seg inspection compat)
+# torch 2.1 has no float16 on a CPU, and cannot trace the models whole.
+CLASSIC_TESTS ?= $(addprefix tests/,test_stack.py ops seg inspection \
+	peers/test_formulas.py models/test_vit.py models/test_in_mmseg_configs.py \
+	compat/test_guest.py compat/test_checkpoint_config.py)
 REQUIREMENTS := requirements.txt $(wildcard requirements/*.txt)
 
 .PHONY: install demo test test-quick test-newest test-classic test-onedl \
@@ -56,7 +60,7 @@ test-newest:
 # mmcv's operators must have survived the install, or RetinaNet's test skips.
 test-classic: $(CLASSIC)/installed
 	$(CLASSIC)/bin/python -c 'import torch, mmcv._ext; torch.ones(1).numpy()'
-	$(CLASSIC)/bin/pytest $(PYTEST_FLAGS) $(STACK_TESTS)
+	$(CLASSIC)/bin/pytest $(PYTEST_FLAGS) $(CLASSIC_TESTS)
 
 test-onedl: $(ONEDL)/installed
 	$(ONEDL)/bin/pytest $(PYTEST_FLAGS) $(STACK_TESTS)

@@ -19,7 +19,6 @@ from PIL import Image
 
 from mmdicattn.checkpoint.reading import load_safely
 from mmdicattn.cli import main
-from mmdicattn.validation import has_torch
 
 ROOT = Path(__file__).parents[1]
 CONFIGS = ROOT / 'configs'
@@ -81,10 +80,6 @@ train_cfg = dict(max_epochs=8, val_interval=8)
 
 # Class i has colour i. Red and blue differ, so a channel swap is an error.
 COLOURS = np.array([[220, 30, 30], [30, 30, 220], [30, 200, 30]])
-
-
-def needs_torch(version):
-    return pytest.mark.skipif(not has_torch(version), reason='torch is old')
 
 
 def noisy(colours, rng):

@@ -7,6 +7,7 @@ from typing import Any
 import mmengine.runner
 from mmengine import dist
 from mmengine.config import Config
+from mmengine.device import get_device
 from mmengine.hooks import CheckpointHook
 from mmengine.logging import HistoryBuffer
 from mmengine.runner.checkpoint import _load_checkpoint_to_model
@@ -20,6 +21,7 @@ from mmdicattn.compat.plain_config import parse_config
 from mmdicattn.compat.pretrained import checked_pretrained
 from mmdicattn.io.writer import atomic_file
 from mmdicattn.registry import RUNNERS
+from mmdicattn.validation import has_torch
 
 from .checkpoint_hook import SafeCheckpointHook
 from .helpers import on_first_rank, unwrap_model
@@ -88,6 +90,13 @@ class Runner(mmengine.runner.Runner):
                 '--work-dir.'
             )
         return latest
+
+    def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
+        # Before torch 2.4, only a GPU has fused optimisers.
+        is_config = isinstance(optim_wrapper, dict)
+        if is_config and get_device() != 'cuda' and not has_torch('2.4'):
+            optim_wrapper.get('optimizer', {}).pop('fused', None)
+        return super().build_optim_wrapper(optim_wrapper)
 
     def _init_model_weights(self) -> None:
         # A resumed checkpoint has every weight, and the starting ones may

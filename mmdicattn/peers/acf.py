@@ -75,4 +75,5 @@ def _pool(
     # A cell counts if its centre does, so padding an image adds no cells.
     centres = mask[:, num_prefix:].unflatten(1, (H, W))[:, ::2, ::2]
     keys = torch.cat([mask[:, :num_prefix], centres.flatten(1)], 1)
+    keys = keys | ~keys.any(1, keepdim=True)  # torch 2.1 gives NaN for none.
     return cells, keys[:, None, None]

@@ -118,8 +118,9 @@ default_hooks = dict(checkpoint=dict(save_best='mIoU'))
             for row in logged(tmp_path / name)
         ]
         files = sorted(x.name for x in (tmp_path / name).glob('*.pth'))
+        state = weights(last)
         lines = ''.join(capsys.readouterr()).count('\n')
-        outcomes.append((weights(last), scores, files, lines))
+        outcomes.append((state, scores, files, lines))
         monkeypatch.setattr(data_check, 'try_validation', lambda *_, **__: 0)
     first, second = outcomes
     torch.testing.assert_close(first[0], second[0], rtol=0, atol=0)

@@ -9,6 +9,7 @@ from torchvision.models import VisionTransformer
 
 from mmdicattn import DicAttn, replace_attention
 
+hf = pytest.importorskip('transformers')
 SIZE = dict(hidden_size=16, num_hidden_layers=2, num_attention_heads=2)
 SIZE |= dict(image_size=32, patch_size=8)
 MIT = dict(num_encoder_blocks=2, depths=[1, 1], hidden_sizes=[16, 16])
