@@ -1,7 +1,11 @@
 """Finding a config, and applying the user's overrides to it."""
 
 import copy
+import os
+import sys
 from collections.abc import Mapping
+from contextlib import redirect_stdout
+from io import StringIO
 from os.path import expanduser
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -108,8 +112,11 @@ def _migrate_imports(cfg: Config) -> None:
 def _import_modules(cfg: Config) -> None:
     if not (imports := cfg.get('custom_imports')):
         return
+    # The fork prints as it is imported, and one process is enough for that.
+    is_first = os.environ.get('LOCAL_RANK', '0') == '0'
     try:
-        import_modules_from_strings(**imports)
+        with redirect_stdout(sys.stdout if is_first else StringIO()):
+            import_modules_from_strings(**imports)
     except ImportError as error:
         cause = error.__context__ or error  # mmengine's message drops it.
         if not isinstance(cause, ModuleNotFoundError):

@@ -10,6 +10,7 @@ from mmseg.models.decode_heads.decode_head import BaseDecodeHead
 from mmseg.utils import SampleList
 from torch import Tensor, nn
 
+from mmdicattn.compat.patching import is_forked
 from mmdicattn.layers import DicAttn2d
 from mmdicattn.registry import MODELS
 
@@ -18,6 +19,7 @@ from .cross_entropy import enlarged_cross_entropy
 
 _CROSS_ENTROPIES = CrossEntropyLoss, losses.CrossEntropyLoss
 _EPS = torch.finfo(torch.float32).eps  # mmseg adds it to its counts.
+_IS_FORK = is_forked('mmsegmentation')  # It never counts ignored pixels.
 
 
 class FastLossMixin:
@@ -46,7 +48,8 @@ class FastLossMixin:
         )
         if weights is not None:
             has_weight = (labels >= 0) & (labels < len(weights))
-            counted = valid if criterion.avg_non_ignore else has_weight
+            only_valid = criterion.avg_non_ignore or _IS_FORK
+            counted = valid if only_valid else has_weight
             count = (weights[labels * counted] * counted).sum() + _EPS
         return {
             criterion.loss_name: criterion.loss_weight * total / count,

@@ -123,6 +123,7 @@ def test_a_checkpoint_cannot_reach_code(tmp_path, content, zipped):
 
 
 @pytest.mark.filterwarnings('ignore:.*(TorchScript|torch.jit)')
+@pytest.mark.skipif(not hasattr(torch.jit, 'trace'), reason='it is gone')
 def test_torchscript_is_code_too(tmp_path):
     torch.jit.trace(torch.nn.ReLU(), torch.ones(1)).save(tmp_path / 'a.pth')
     with pytest.raises(ValueError, match='TorchScript'):

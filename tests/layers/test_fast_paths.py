@@ -219,6 +219,8 @@ def test_a_traced_layer_stands_alone_and_holds_no_shortcut(
     layer, x = DicAttn(5).eval(), torch.randn(1, 9, 5)
     expected = layer(1e3 * x)
     if tracer == 'jit':
+        if not hasattr(torch.jit, 'trace'):
+            pytest.skip('torch has dropped TorchScript')
         file = io.BytesIO()
         torch.jit.save(torch.jit.trace(layer.requires_grad_(False), x), file)
         traced = torch.jit.load(io.BytesIO(file.getvalue()))

@@ -6,11 +6,11 @@ from pathlib import Path
 import mmengine
 import numpy as np
 import pytest
-import torch
 from helpers import cli, logged, write_config
 from own import photo, save, stripes, with_palette
 from PIL import Image
 
+from mmdicattn.checkpoint.reading import load_safely
 from mmdicattn.seg import DubaiDataset
 
 # Building, land and road, and the two colours of unlabelled pixels.
@@ -91,7 +91,7 @@ def test_it_learns_and_reports_its_times(in_folder, flags):
     cli('test', 'my.py', 'my.pth', *out, *flags, '--overwrite')
     scores = json.loads(Path('scores.json').read_text())
     assert scores['mIoU'] > 70 and scores['inference_ms'] > 0
-    meta = torch.load('my.pth', weights_only=True)['meta']
+    meta = load_safely('my.pth')['meta']
     assert scores['train_seconds'] == meta['train_seconds'] > 0
 
 
@@ -102,6 +102,6 @@ def test_predict_inspect_and_export(in_folder):
     assert (mask == PUBLISHED[scene(8)]).all(2).mean() > 0.8
     cli('inspect', 'my.pth', image, '--out-dir', 'inspected')
     assert 'stages.3.1' in next(Path('inspected').glob('*.html')).read_text()
-    pytest.importorskip('onnxruntime')
+    pytest.importorskip('torch', minversion='2.7')
     cli('export', 'my.py', 'my.pth')  # It checks the graph against PyTorch.
     assert Path('model.onnx').exists()
