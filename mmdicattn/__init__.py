@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         PointNet2,
     )
     from .models.replace import replace_attention
+    from .runtime.load import load
     from .workflows.convert import convert
     from .workflows.export import export
 
@@ -42,6 +43,7 @@ __all__ = [
     '__version__',
     'convert',
     'export',
+    'load',
     'peers',
     'replace_attention',
 ]
@@ -59,6 +61,7 @@ _NAMES_BY_MODULE = {
         'RVT',
     ],
     'models.replace': ['replace_attention'],
+    'runtime.load': ['load'],
     'workflows.convert': ['convert'],
     'workflows.export': ['export'],
     # mmengine looks here for a type that no registry holds yet, as happens
@@ -67,7 +70,9 @@ _NAMES_BY_MODULE = {
         'DicAttnHead',
         'EncoderDecoder',
         'FCNHead',
+        'IoUMetric',
         'LightHamHead',
+        'PackSegInputs',
         'PyramidHead',
         'RandomCrop',
         'SegTTAModel',

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from importlib.util import find_spec
 from numbers import Integral, Real
 
 import torch
@@ -18,6 +19,14 @@ def require_torch(version: str, feature: str) -> None:
         raise ValueError(
             f'{feature} needs torch {version} or later, and this is torch '
             f'{torch.__version__}. Run it in an environment with a newer one.'
+        )
+
+
+def require_packages(feature: str, *names: str) -> None:
+    if missing := [name for name in names if find_spec(name) is None]:
+        raise ValueError(
+            f'{feature} needs {", ".join(missing)}. Run: pip install '
+            + ' '.join(names)
         )
 
 

@@ -22,7 +22,9 @@ from mmdicattn.validation import has_torch, require_torch
 RETINANET = """
 model = dict(
     backbone=dict(
-        arch=dict(_delete_=True, embed_dims=[16] * 4, depths=[1] * 4, mlp_ratio=1),
+        arch=dict(
+            _delete_=True, embed_dims=[16] * 4, depths=[1] * 4, mlp_ratio=1
+        ),
         stem_stride=2,
     ),
     neck=dict(in_channels=[16] * 4, out_channels=16, num_outs=3),

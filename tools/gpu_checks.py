@@ -175,7 +175,7 @@ def runner_step(config: str, folder: Path, side: int, compiled: bool) -> Step:
         cfg_options=options,
     )
     with running(cfg, 'train', None) as runner:
-        model = runner.train()
+        model: Any = runner.train()
     batch = next(iter(runner.train_dataloader))
     return partial(model.train_step, batch, optim_wrapper=runner.optim_wrapper)
 

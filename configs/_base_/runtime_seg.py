@@ -8,7 +8,10 @@ test_cfg = dict(type='TestLoop')
 # collect_device='gpu' gathers results through the process group, on CPUs too,
 # so the nodes need no shared disk.
 val_evaluator = dict(
-    type='IoUMetric', iou_metrics=['mIoU'], collect_device='gpu'
+    type='mmdicattn.IoUMetric',
+    iou_metrics=['mIoU'],
+    score_absent=True,  # As in mmseg, so that published scores compare.
+    collect_device='gpu',
 )
 test_evaluator = val_evaluator
 tta_model = dict(type='mmdicattn.SegTTAModel')

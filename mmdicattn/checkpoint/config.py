@@ -9,8 +9,6 @@ from mmengine.config import Config
 
 from mmdicattn.compat.plain_config import check_plain, parse_config
 
-from .reading import read_checkpoint
-
 # `convert` writes its config beside its weights, under these names.
 CONFIG, WEIGHTS = 'config.py', 'weights.pth'
 _MODULES = dict(
@@ -24,9 +22,8 @@ def recorded_config(meta: Mapping[str, Any]) -> dict[str, Any]:
     return parse_config(text)
 
 
-def config_from_checkpoint(checkpoint: str) -> Config:
+def config_from_checkpoint(meta: Mapping[str, Any], checkpoint: str) -> Config:
     """Return the config of a checkpoint from training or ``convert``."""
-    meta = read_checkpoint(checkpoint).get('meta') or {}
     path = Path(checkpoint).expanduser().resolve()
     if path.name == WEIGHTS and path.with_name(CONFIG).is_file():
         meta = dict(cfg=path.with_name(CONFIG).read_text('utf-8'))
@@ -36,7 +33,7 @@ def config_from_checkpoint(checkpoint: str) -> Config:
         raise ValueError(
             f'{checkpoint} records no config of mmseg or mmpretrain, as a '
             'checkpoint from training or from `convert` does. Use one of '
-            'those, or for predict name the config first.'
+            'those, or name the config first.'
         )
     check_plain(recorded, checkpoint)
     for module in _MODULES[scope]:

@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from mmengine.runner import CheckpointLoader
-from torch import nn
 
 from mmdicattn.compat.safe_loading import safe_loading
 from mmdicattn.io.problems import abbreviate
 
-from .formats import USE_SAVED_CONFIG, check_format, load_strictly
+from .formats import USE_SAVED_CONFIG, check_format
 
 
 def read_checkpoint(path: str) -> dict[str, Any]:
@@ -68,10 +67,3 @@ def _verify_checksums(path: str) -> None:
             f'{path} is damaged: it fails its own checksums. Copy it again, '
             'or use an earlier one.'
         )
-
-
-def load_weights(model: nn.Module, path: str) -> dict[str, Any]:
-    """Load every weight of the model, and return the checkpoint's meta."""
-    checkpoint = read_checkpoint(path)
-    load_strictly(model, checkpoint, path)
-    return checkpoint.get('meta', {})

@@ -7,6 +7,8 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+_MODEL_SUFFIXES = '.ckpt', '.onnx', '.pt', '.pth'
+
 
 @cache
 def workflow(name: str) -> Callable[..., Any]:
@@ -88,6 +90,25 @@ def config_argument(parser: ArgumentParser) -> None:
     parser.add_argument('config', help='a file, or a shipped config by name')
 
 
+def model_argument(parser: ArgumentParser, metavar: str, help: str) -> None:
+    parser.add_argument('words', nargs='+', metavar=metavar, help=help)
+
+
+def split_model(words: list[str], usage: str, *counts: int) -> list[Any]:
+    """Return the config or None, the checkpoint, and ``counts`` more words."""
+    is_model = [x.endswith(_MODEL_SUFFIXES) for x in words]
+    if sum(is_model[:3]) > 1:  # As from best_*.pth
+        first, second, *_ = (x for x in words if x.endswith(_MODEL_SUFFIXES))
+        raise ValueError(
+            f'This takes one checkpoint, and got {first} and {second}. Name '
+            'the one that you want.'
+        )
+    found = [None, *words] if is_model[0] else words
+    if len(found) - 2 not in counts:
+        raise ValueError(f'This takes {usage}, and got {" ".join(words)}.')
+    return found
+
+
 def device_argument(parser: ArgumentParser) -> None:
     parser.add_argument(
         '--device', help='such as cpu, cuda:1 or mps (a GPU if there is one)'
@@ -122,6 +143,7 @@ def tile_arguments(parser: ArgumentParser) -> None:
     scale_argument(
         parser, 'resize by this, and segment in tiles; 1 is full resolution'
     )
+    switches(parser, whole='resize each image whole, whatever its size')
     parser.add_argument(
         '--memory', type=count, metavar='MIB', help='for one tile (512)'
     )

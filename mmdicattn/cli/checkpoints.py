@@ -3,25 +3,25 @@
 import shlex
 from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .arguments import (
     bands_argument,
     bits_argument,
-    config_argument,
     count,
     device_argument,
     dict_argument,
     image_size,
+    model_argument,
     process_arguments,
     scale_argument,
+    split_model,
     tile_arguments,
     workflow,
 )
 
-if TYPE_CHECKING:
-    from mmengine.config import Config
-
+_INPUT_USAGE = '[CONFIG] CHECKPOINT INPUT'
+_NEEDS_NO_CONFIG = 'a checkpoint from training needs no config'
 _Options = dict[str, Any] | None
 
 
@@ -88,7 +88,9 @@ def _blocks(text: str) -> list[int | str]:
 def _convert(
     config: str, cfg_options: _Options, keep: list[list[Any]], **others: Any
 ) -> None:
-    cfg = _load_config(config, cfg_options)
+    from mmdicattn.runtime.config import load_config
+
+    cfg = load_config(config, cfg_options)
     blocks = [block for group in keep for block in group]
     written = workflow('convert')(
         config=cfg, keep='all' if 'all' in blocks else blocks, **others
@@ -103,8 +105,7 @@ def _convert(
 def export_command(parser: ArgumentParser) -> None:
     parser.set_defaults(run=_export)
     add = parser.add_argument
-    config_argument(parser)
-    add('checkpoint')
+    model_argument(parser, '[CONFIG] CHECKPOINT', _NEEDS_NO_CONFIG)
     add(
         '--out',
         default='model.onnx',
@@ -119,8 +120,8 @@ def export_command(parser: ArgumentParser) -> None:
     scale_argument(parser, 'prepare a segmenter for tiles at this scale')
 
 
-def _export(config: str, cfg_options: _Options, **others: Any) -> None:
-    workflow('export')(_load_config(config, cfg_options), **others)
+def _export(words: list[str], **others: Any) -> None:
+    workflow('export')(*split_model(words, '[CONFIG] CHECKPOINT', 0), **others)
 
 
 def predict_command(parser: ArgumentParser) -> None:
@@ -133,21 +134,13 @@ def predict_command(parser: ArgumentParser) -> None:
     process_arguments(parser)
 
 
-def _predict(
-    model: list[str], inputs: Path, cfg_options: _Options, **others: Any
-) -> None:
+def _predict(words: list[str], **others: Any) -> None:
     from torch.distributed import is_torchelastic_launched
 
-    predict = workflow('predict')
     if others['launcher'] == 'none' and is_torchelastic_launched():
         others['launcher'] = 'pytorch'
-    if model[-1].endswith('.onnx') and len(model) <= 2:
-        config = model[0] if model[1:] else None
-        others.update(config=config, cfg_options=cfg_options)
-        predict(model[-1], inputs, **others)
-    else:
-        cfg, checkpoint = _read_model('predict', model, inputs, cfg_options)
-        predict(checkpoint, inputs, config=cfg, **others)
+    config, checkpoint, inputs = split_model(words, _INPUT_USAGE, 1)
+    workflow('predict')(checkpoint, inputs, config=config, **others)
 
 
 def inspect_command(parser: ArgumentParser) -> None:
@@ -181,23 +174,13 @@ def inspect_command(parser: ArgumentParser) -> None:
     device_argument(parser)
 
 
-def _inspect(
-    model: list[str], inputs: Path, cfg_options: _Options, **others: Any
-) -> None:
-    cfg, checkpoint = _read_model('inspect', model, inputs, cfg_options)
-    workflow('inspect')(cfg, checkpoint, inputs, **others)
+def _inspect(words: list[str], **others: Any) -> None:
+    workflow('inspect')(*split_model(words, _INPUT_USAGE, 1), **others)
 
 
 def _input_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        'model',
-        nargs='+',
-        help='[CONFIG] CHECKPOINT; a .pth file from training needs no config, '
-        'and predict also takes an .onnx file',
-    )
-    parser.add_argument(
-        'inputs', type=Path, help='an image or a cloud, or a folder of them'
-    )
+    help = f'an input is an image or a cloud, or a folder; {_NEEDS_NO_CONFIG}'
+    model_argument(parser, _INPUT_USAGE, help)
     parser.add_argument(
         '--turn',
         choices=['y-to-z', 'z-to-y'],
@@ -205,31 +188,3 @@ def _input_arguments(parser: ArgumentParser) -> None:
     )
     bits_argument(parser)
     bands_argument(parser)
-
-
-def _read_model(
-    command: str, model: list[str], inputs: Path, cfg_options: _Options
-) -> tuple['Config', str]:
-    """Return the config and the checkpoint that the words name."""
-    from mmdicattn.runtime.config import checkpoint_config
-
-    first, *others = model
-    if first.endswith('.pth') and not others:
-        return checkpoint_config(first, options=cfg_options), first
-    if first.endswith('.pth') and others[0].endswith('.pth'):  # As by *.pth
-        raise ValueError(
-            f'{command} takes one checkpoint, and got {first} and '
-            f'{others[0]}. Name the one that you want.'
-        )
-    if first.endswith('.pth') or len(others) != 1:
-        raise ValueError(
-            f'{command} takes [CONFIG] CHECKPOINT and then one file or '
-            f'folder, and got {" ".join(model)} {inputs}.'
-        )
-    return _load_config(first, cfg_options), others[0]
-
-
-def _load_config(config: str, cfg_options: _Options) -> 'Config':
-    from mmdicattn.runtime.config import load_config
-
-    return load_config(config, cfg_options)

@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path
+from typing import Any
 
 from mmdicattn.shipped import SHIPPED
 
@@ -11,12 +12,16 @@ from .arguments import (
     config_argument,
     count,
     device_argument,
+    model_argument,
     process_arguments,
     scale_argument,
+    split_model,
     switches,
     tile_arguments,
     workflow,
 )
+
+_TEST_USAGE = '[CONFIG] CHECKPOINT [IMAGES [MASKS]]'
 
 
 def new_config_command(parser: ArgumentParser) -> None:
@@ -30,6 +35,16 @@ def new_config_command(parser: ArgumentParser) -> None:
         type=Path,
         metavar='FILE',
         help='a name on each line, alone or with its value or colour',
+    )
+    add(
+        '--classes-as',
+        choices=['names', 'values'],
+        help='whether its lines are names alone, or end in their values',
+    )
+    add(
+        '--task',
+        choices=['segment', 'classify'],
+        help='what to train, for a folder that could be either',
     )
     add(
         '--ignore',
@@ -62,6 +77,11 @@ def new_config_command(parser: ArgumentParser) -> None:
     )
     bits_argument(parser)
     bands_argument(parser)
+    switches(
+        parser,
+        flip='also train on mirror images, if no class tells left from right',
+        allow_copies='accept validation images that training has too',
+    )
 
     split = parser.add_mutually_exclusive_group().add_argument
     split(
@@ -126,6 +146,7 @@ def check_data_command(parser: ArgumentParser) -> None:
 
 def train_command(parser: ArgumentParser) -> None:
     parser.set_defaults(run=workflow('train'))
+    config_argument(parser)
     _runner_arguments(parser)
     parser.add_argument(
         '--resume',
@@ -133,7 +154,7 @@ def train_command(parser: ArgumentParser) -> None:
         nargs='?',
         const='auto',
         metavar='CHECKPOINT',
-        help="go on from CHECKPOINT, or from the work folder's latest",
+        help="resume from CHECKPOINT, or from the work folder's latest",
     )
     switches(
         parser,
@@ -143,10 +164,11 @@ def train_command(parser: ArgumentParser) -> None:
 
 
 def test_command(parser: ArgumentParser) -> None:
-    parser.set_defaults(run=workflow('test'))
+    parser.set_defaults(run=_test)
     add = parser.add_argument
+    help = "the folders replace the config's test set, and need no config"
+    model_argument(parser, _TEST_USAGE, help)
     _runner_arguments(parser)
-    add('checkpoint')
     tile_arguments(parser)
     switches(
         parser,
@@ -169,11 +191,16 @@ def test_command(parser: ArgumentParser) -> None:
     add('--out-item', choices=['pred', 'metrics'], help='what --out gets')
 
 
+def _test(words: list[str], **others: Any) -> None:
+    workflow('test')(*split_model(words, _TEST_USAGE, 0, 1, 2), **others)
+
+
 def attack_command(parser: ArgumentParser) -> None:
     parser.set_defaults(run=workflow('attack'))
     add = parser.add_argument
-    _runner_arguments(parser)
+    config_argument(parser)
     add('checkpoint')
+    _runner_arguments(parser)
     add('--fgsm-eps', help="FGSM's largest change to a pixel (4/255)")
     add('--eps', help='the same for PGD and Square (8/255)')
     add('--steps', type=count, help="PGD's steps (10)")
@@ -184,7 +211,6 @@ def attack_command(parser: ArgumentParser) -> None:
 
 def _runner_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    config_argument(parser)
     add('--work-dir', help='for logs and checkpoints (work_dirs/CONFIG)')
     device_argument(parser)
     process_arguments(parser)

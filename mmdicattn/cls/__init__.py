@@ -1,6 +1,6 @@
 """What mmdicattn adds to mmpretrain. Importing this imports mmpretrain."""
 
-from mmdicattn.io.transforms import LoadImage
+from mmdicattn.io.transforms import Letterbox, LoadImage
 
 from .attack_loop import AttackLoop
 from .cifar import CIFAR10, CIFAR100, CIFARAutoAugment, FileToRGB
@@ -13,5 +13,6 @@ __all__ = [
     'CIFARAutoAugment',
     'FileToRGB',
     'ImageFolder',
+    'Letterbox',
     'LoadImage',
 ]

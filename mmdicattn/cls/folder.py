@@ -6,10 +6,11 @@ from typing import Any
 from mmpretrain.datasets import BaseDataset
 
 from mmdicattn.io.folders import (
+    Rule,
     canonical,
     class_of,
+    find_split,
     list_images,
-    select_listed,
 )
 from mmdicattn.io.problems import raise_problems
 from mmdicattn.registry import DATASETS
@@ -22,6 +23,7 @@ class ImageFolder(BaseDataset):
     Args:
         data_root: The folder of the class folders.
         ann_file: A list of the images to use. Defaults to all.
+        exclude: A list of the images to leave out, such as the validation's.
         **kwargs: Those of mmpretrain's ``BaseDataset``. ``classes`` defaults
             to the folders' names in sorted order.
     """
@@ -30,20 +32,25 @@ class ImageFolder(BaseDataset):
     on_problems = staticmethod(raise_problems)
 
     def __init__(
-        self, data_root: str, ann_file: str = '', **kwargs: Any
+        self,
+        data_root: str,
+        ann_file: str = '',
+        exclude: str | None = None,
+        **kwargs: Any,
     ) -> None:
+        self.exclude = exclude
         super().__init__(ann_file, data_root=data_root, **kwargs)
 
     def load_data_list(self) -> list[dict[str, Any]]:
         root = Path(self.data_root)
-        names, problems = list_images(root), list[str]()
-        folders = tuple(sorted({x for x in map(class_of, names) if x}))
-        classes = self._metainfo.setdefault('classes', folders)
+        lists = (Path(x) if x else None for x in (self.ann_file, self.exclude))
+        split, problems = find_split(root, None, Rule(), *lists)
+        if not (classes := self._metainfo.get('classes')):
+            folders = filter(None, map(class_of, list_images(root)))
+            classes = self._metainfo['classes'] = tuple(sorted({*folders}))
         labels = {canonical(name): i for i, name in enumerate(classes)}
-        if self.ann_file:
-            names, problems = select_listed(root, names, Path(self.ann_file))
         samples = []
-        for name in names:
+        for name in split.names:
             if (label := labels.get(class_of(name) or '')) is None:
                 problems.append(
                     f'{root / name} is not in the folder of a known class. '

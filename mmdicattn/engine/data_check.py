@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,12 @@ from mmengine.hooks import Hook
 from mmengine.model import BaseTTAModel
 from mmengine.runner import Runner
 
-from mmdicattn.io.dataset_checker import DatasetChecker, topk_problems
+from mmdicattn.io.dataset_checker import (
+    DatasetChecker,
+    identical_files,
+    topk_problems,
+)
+from mmdicattn.io.folders import list_images
 from mmdicattn.io.problems import (
     BadData,
     abbreviate,
@@ -27,6 +33,8 @@ from .shared_errors import failing_together
 from .standard_sets import wrong_counts
 from .trial_validation import try_validation
 
+# The message hub's key for the labels that training has seen.
+TRAINED_CLASSES = 'trained_classes'
 _MAX_CHUNKS = 8  # All of a photo, and the start of a larger image.
 _SECONDS_PER_SET = 15  # For the samples beyond the first few.
 
@@ -44,14 +52,18 @@ class DataCheckHook(Hook):
     Args:
         num_samples: Those to read first of each set, evenly spread. With 0 it
             reads and scores none. Defaults to 32.
+        allow_copies: Whether a folder of validation images may hold files
+            that training has too. Defaults to False.
     """
 
-    def __init__(self, num_samples: int = 32) -> None:
+    def __init__(
+        self, num_samples: int = 32, allow_copies: bool = False
+    ) -> None:
         if type(num_samples) is not int or num_samples < 0:
             raise ValueError(
                 f'num_samples must be 0 or more, got {num_samples!r}.'
             )
-        self.num_samples = num_samples
+        self.num_samples, self.allow_copies = num_samples, allow_copies
         self._wrong_counts = ''
 
     def before_train(self, runner: Runner) -> None:
@@ -62,6 +74,7 @@ class DataCheckHook(Hook):
         with failing_together():
             self._check_data(runner)
             if runner.rank == 0:
+                self._check_folders(runner)
                 check_room(runner)
         if self.num_samples and runner.val_loop is not None:
             try_validation(runner, checks=[self])
@@ -83,7 +96,10 @@ class DataCheckHook(Hook):
     def before_train_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None
     ) -> None:
-        _check_labels(_head(runner), data_batch, is_training=True)
+        seen = _check_labels(_head(runner), data_batch, is_training=True)
+        hub = runner.message_hub
+        seen.update(hub.get_info(TRAINED_CLASSES, []))
+        hub.update_info(TRAINED_CLASSES, [*seen])
 
     def before_val_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None
@@ -102,6 +118,43 @@ class DataCheckHook(Hook):
         )
         if self._wrong_counts:
             runner.logger.warning(self._wrong_counts)
+
+    def _check_folders(self, runner: Runner) -> None:
+        """Compare the splits of our folder datasets."""
+        loops = filter(None, [runner.train_loop, runner.val_loop])
+        folders = [
+            [
+                x
+                for x in _inner_datasets(loop.dataloader.dataset)
+                if hasattr(x, 'exclude')
+            ]
+            for loop in loops
+        ]
+        train, val, *_ = ([*_image_paths(x)] for x in (*folders, []))
+        # Only a list can miss the images that were added after it.
+        for dataset in (x for x in folders[0] if x.ann_file and val):
+            root = Path(dataset.data_prefix['img_path'])
+            masks = dataset.data_prefix.get('seg_map_path')
+            if masks and Path(masks) == root:
+                continue
+            paths = (
+                root / x for x in list_images(root, masks and Path(masks))
+            )
+            if others := sorted({*map(str, paths)} - {*train, *val}):
+                runner.logger.warning(
+                    f'No list names {abbreviate(others, 2)}. To train on '
+                    f'those, add them to {dataset.ann_file}.'
+                )
+        if not self.allow_copies:
+            raise_problems(
+                [
+                    f'{b} is a copy of {a}.'
+                    for a, b in identical_files(train, val)
+                ],
+                'These validation images are also trained on, which would '
+                'flatter the score. Keep each in one split, or set '
+                'default_hooks.data_check.allow_copies=True:',
+            )
 
     def _check_data(self, runner: Runner) -> None:
         head = _head(runner)
@@ -131,6 +184,12 @@ class DataCheckHook(Hook):
         num_classes = getattr(head, 'num_classes', 0) or 0
         problems += topk_problems(metrics, num_classes)
         raise_problems(problems)
+
+
+def _image_paths(datasets: list[BaseDataset]) -> Iterator[str]:
+    for dataset in datasets:
+        for index in range(len(dataset)):
+            yield dataset.get_data_info(index)['img_path']
 
 
 def _is_held_out(loader: Any) -> bool:
@@ -189,10 +248,14 @@ def _head(runner: Runner) -> Any:
     return getattr(model, 'decode_head', getattr(model, 'head', None))
 
 
-def _check_labels(head: Any, batch: Any, is_training: bool) -> None:
-    """Check on the CPU, since a GPU would fail later and name no file."""
+def _check_labels(head: Any, batch: Any, is_training: bool) -> set[int]:
+    """Return the batch's labels, after checking them on the CPU.
+
+    A GPU would fail later, and name no file.
+    """
+    seen: set[int] = set()
     if not (count := getattr(head, 'num_classes', None)):
-        return
+        return seen
     ignored = getattr(head, 'ignore_index', None)
     for sample in samples_of(batch):
         if 'gt_sem_seg' in sample:
@@ -201,15 +264,15 @@ def _check_labels(head: Any, batch: Any, is_training: bool) -> None:
             labels, key = sample.gt_label, 'img_path'
         else:
             continue
+        # A map has long runs, which are quicker to find than to sort.
+        found = set(labels.flatten().unique_consecutive().unique().tolist())
+        found -= {ignored, None if is_training else 255}
+        seen |= found
         # One output stands for two classes.
-        wrong = (labels < 0) | (labels >= max(count, 2))
-        for ignore_index in ignored, None if is_training else 255:
-            if ignore_index is not None:
-                wrong &= labels != ignore_index
-        if wrong.any():
-            found = abbreviate(labels[wrong].unique().tolist())
+        if wrong := sorted(x for x in found if not 0 <= x < max(count, 2)):
             raise BadData(
-                f'{name_of(sample, key)} gives the label {found}, and the '
-                f"head's num_classes is {count}. Correct the file, or raise "
-                'that. `mmdicattn check-data` lists every such file.'
+                f'{name_of(sample, key)} gives the label {abbreviate(wrong)}, '
+                f"and the head's num_classes is {count}. Correct the file, "
+                'or raise that. `mmdicattn check-data` lists every such file.'
             )
+    return seen

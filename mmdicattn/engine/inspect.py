@@ -10,8 +10,8 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from mmdicattn.inspection.inspector import build_inspector
-from mmdicattn.inspection.recording import isolated_eval
 from mmdicattn.inspection.report import Report
+from mmdicattn.models.isolation import isolated_eval
 from mmdicattn.registry import HOOKS
 from mmdicattn.validation import check_counts
 

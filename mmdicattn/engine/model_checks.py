@@ -14,6 +14,8 @@ from mmdicattn.checkpoint.formats import (
 )
 from mmdicattn.compat.pretrained import require_shared_weights
 from mmdicattn.compat.stock_runner import NeedsOurRunner
+from mmdicattn.inference.configs import DETECTION, task_of
+from mmdicattn.inference.spec import ModelSpec
 from mmdicattn.registry import HOOKS
 
 from .helpers import checkpointed_model, on_first_rank, unwrap_model
@@ -43,9 +45,10 @@ class CheckpointFitHook(NeedsOurRunner):
     def before_save_checkpoint(
         self, runner: Runner, checkpoint: dict[str, Any]
     ) -> None:
-        checkpoint.setdefault('meta', {}).update(
-            stamp(unwrap_model(runner)), train_data=self._train_data
-        )
+        meta = checkpoint.setdefault('meta', {})
+        meta.update(stamp(unwrap_model(runner)), train_data=self._train_data)
+        if spec := _spec_of(runner, meta):
+            meta['mmdicattn']['spec'] = spec.to_json()
 
     def after_load_checkpoint(
         self, runner: Runner, checkpoint: dict[str, Any]
@@ -72,8 +75,11 @@ class CheckpointFitHook(NeedsOurRunner):
         )
         load_strictly(checkpointed_model(runner), checkpoint, name, advice)
         check_class_order(checkpoint, running.dataloader.dataset, name)
+        meta = checkpoint.get('meta') or {}
+        if not resumes and (spec := _spec_of(runner, meta)):
+            spec.check_same_input(ModelSpec.from_checkpoint(meta), name)
         if resumes and (data := self._train_data):
-            found = differences(runner, checkpoint['meta'], data)
+            found = differences(runner, meta, data)
             if reason := on_first_rank(lambda: next(found, None)):
                 raise ValueError(
                     f'{name} is of another run: {reason}. {_NEW_RUN} To start '
@@ -104,3 +110,16 @@ class ClassCountHook(Hook):
                 f'batch of {loader.batch_size} in each process. Lower '
                 'train_dataloader.batch_size.'
             )
+
+
+def _spec_of(runner: Runner, meta: dict[str, Any]) -> ModelSpec | None:
+    """Return None if the config does not say how to prepare an input."""
+    cfg = runner.cfg.to_dict()
+    # Test-time augmentation wraps the model.
+    cfg['model'] = cfg.get('model', {}).get('module', cfg.get('model'))
+    if not cfg['model'] or task_of(cfg) == DETECTION:
+        return None
+    try:
+        return ModelSpec.from_config(cfg, meta.get('dataset_meta'))
+    except ValueError:
+        return None

@@ -1,19 +1,15 @@
 """Validating and testing on large images, one tile at a time."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-import torch
 from mmcv.transforms import TestTimeAug
 from mmengine.registry import DATASETS
 from mmengine.runner import Runner, TestLoop, ValLoop
-from torch import Tensor
-from torch.nn.modules.module import register_module_forward_hook
 
-from mmdicattn.inspection.recording import isolated_eval
-from mmdicattn.io.rasters import Raster, stored_shape
-from mmdicattn.io.tiles import MEMORY, Tile, Tiling, check_scale
+from mmdicattn.inference.torch_backend import bytes_per_pixel
+from mmdicattn.io.reader import open_image
+from mmdicattn.io.tiles import MEMORY, Context, Tile, Tiling, check_scale
 from mmdicattn.io.transforms import LoadImage, LoadMask
 from mmdicattn.registry import LOOPS
 
@@ -23,16 +19,12 @@ from .helpers import checkpointed_model
 class Tiles:
     """A dataset's images as tiles, whose overlaps count as unlabelled."""
 
-    def __init__(self, dataset: Any, load: LoadImage, tiling: Tiling) -> None:
+    def __init__(self, dataset: Any, tiling: Tiling) -> None:
         self.dataset, self.metainfo = dataset, dataset.metainfo
-        self._tiles: list[tuple[int, Tile | None]] = []
+        self._tiles: list[tuple[int, Tile]] = []
         for index in range(len(dataset)):
-            path = Path(dataset.get_data_info(index)['img_path'])
-            if max(stored_shape(path)) * tiling.scale <= tiling.side:
-                self._tiles.append((index, None))
-            else:
-                shape = Raster(path, load.reading, mapped=True).shape
-                self._tiles += [(index, x) for x in tiling.tiles(shape)]
+            shape = open_image(dataset.get_data_info(index)['img_path']).shape
+            self._tiles += [(index, x) for x in tiling.tiles(shape)]
 
     def __len__(self) -> int:
         return len(self._tiles)
@@ -68,16 +60,11 @@ class _Tiled:
             )
         check_scale(scale)
         model: Any = checkpointed_model(runner)
-        bands = load.reading.channels
-        tiling = Tiling.plan(
-            model.test_cfg,
-            scale,
-            memory,
-            bands,
-            model_bytes(model, bands, scale),
-        )
+        bands, context = load.options.channels, Context.of(model.test_cfg)
+        needed = bytes_per_pixel(model, bands, scale)
+        tiling = Tiling.plan(context, scale, memory, bands, needed)
         # Tiles differ in size, so they cannot be batched.
-        tiles = dict(dataset=Tiles(dataset, load, tiling), batch_size=1)
+        tiles = dict(dataset=Tiles(dataset, tiling), batch_size=1)
         super().__init__(runner, {**dataloader, **tiles}, evaluator, **kwargs)  # type: ignore[call-arg]
 
 
@@ -94,37 +81,3 @@ class TiledValLoop(_Tiled, ValLoop):
 @LOOPS.register_module()
 class TiledTestLoop(_Tiled, TestLoop):
     """The same for mmengine's ``TestLoop``."""
-
-
-@torch.no_grad()
-def model_bytes(model: Any, bands: int, scale: float) -> float:
-    """Estimate a segmenter's memory for each pixel of a tile, from one crop.
-
-    It counts values, and so gives the same tiles on every device.
-    """
-    cfg, largest = model.test_cfg, 0
-    is_sliding = cfg['mode'] == 'slide'
-    if not (size := cfg.get('crop_size' if is_sliding else 'box')):
-        raise ValueError(
-            "Tiles need model.test_cfg to have mode='slide', or a box."
-        )
-
-    def note(_: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        nonlocal largest
-        tensors = (x for x in (*inputs, output) if isinstance(x, Tensor))
-        largest = max(largest, sum(x.numel() for x in tensors))
-
-    crop = next(model.parameters()).new_zeros(1, bands, *size)
-    pixels = size[0] * size[1]
-    with isolated_eval(model), register_module_forward_hook(note):
-        if getattr(model, 'skips_full_logits', False):
-            logits = model(crop, mode='tensor').numel()
-        else:
-            meta = dict(img_shape=size, ori_shape=size)
-            # These are then resized to the file's own resolution.
-            logits = (
-                model.encode_decode(crop, [meta]).numel() / min(scale, 1) ** 2
-            )
-    # A window's activations do not grow with the tile. Skip connections keep
-    # about as many values alive as the widest layer reads and writes.
-    return 4 * (3 * logits + (0 if is_sliding else 2 * largest)) / pixels

@@ -19,7 +19,7 @@ from mmengine.runner import Runner
 from torch.utils.data import DataLoader, IterableDataset, Subset
 
 from mmdicattn.compat.patching import replaced
-from mmdicattn.inspection.recording import isolated_eval
+from mmdicattn.models.isolation import isolated_eval
 
 from .mean_pixel_accuracy import MeanPixelAccuracyHook
 from .shared_errors import (

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from mmdicattn.ops.sliding import window_starts
+from mmdicattn.inference.logits import window_starts
 
 from .recording import Mixer
 

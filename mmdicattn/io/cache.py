@@ -24,7 +24,7 @@ import numpy as np
 
 from .writer import atomic_file
 
-MIN_PIXELS = 2**20  # A smaller file is quick to decode again.
+MIN_PIXELS = 2**17  # A smaller file is quick to decode again.
 _DEFAULT_GIB = 10
 _SPARE_BYTES = 10 * 2**30  # It leaves this much free, or a tenth of the disk.
 # What was used this recently is not evicted. Otherwise a data set that is
@@ -32,7 +32,7 @@ _SPARE_BYTES = 10 * 2**30  # It leaves this much free, or a tenth of the disk.
 _IN_USE_SECONDS = 3600
 _RETRY_SECONDS = 60  # Counting a full cache is slower than a small decode.
 _HEADER_BYTES = 128  # Of a .npy file.
-_VERSION = 1  # Raise it whenever a file would decode to other values.
+_VERSION = 2  # Raise it whenever a file would decode to other values.
 # Ours, finished or partial. Any other file in the folder is left alone.
 _NAME = re.compile(r'\.?([0-9a-f]{16})-([0-9a-f]{16})-[0-9a-f]{16}-\d+\.npy')
 _EARLIER_NAME = re.compile(r'(pixels|clouds)-[0-9a-f]{16}[-.]|\.partial-')
@@ -122,28 +122,24 @@ class Entry:
 
 
 def mapped(
-    path: Path,
-    settings: object,
-    decode: Callable[[], Sequence[Any]],
-    count: int = 1,
-) -> Sequence[np.ndarray]:
-    """Return ``decode``'s arrays, read-only, and call it once if they fit."""
-    entry = Entry([path], settings, count)
+    path: Path, settings: object, decode: Callable[[], np.ndarray]
+) -> np.ndarray:
+    """Return ``decode``'s array, read-only, and call it once if that fits."""
+    entry = Entry([path], settings, 1)
     if found := entry.load() or dict(_unstored).get(entry.paths[0]):
-        return found
-    arrays = [np.asarray(array) for array in decode()]
-    for array in arrays:
-        array.flags.writeable = False
-    if entry.store(arrays):
-        return entry.load() or arrays
+        return found[0]
+    array = decode()
+    array.flags.writeable = False
+    if entry.store([array]):
+        return (entry.load() or [array])[0]
     warnings.warn(
         f'The cache in {entry.folder} is full or cannot be written, so some '
-        'large images are decoded again each time. Raise MMDICATTN_CACHE_GIB, '
-        'set XDG_CACHE_HOME to another disk, or save them as tiled TIFFs.',
+        'images are decoded again each time. Raise MMDICATTN_CACHE_GIB, set '
+        'XDG_CACHE_HOME to another disk, or save them as tiled TIFFs.',
         stacklevel=1,
     )
-    _unstored.append((entry.paths[0], arrays))
-    return arrays
+    _unstored.append((entry.paths[0], [array]))
+    return array
 
 
 def _limit() -> float:

@@ -1,31 +1,36 @@
 """The checks of a built dataset that check-data and DataCheckHook share."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import filecmp
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
+from .copies import Fingerprint
 from .folders import is_image_file, walk
-from .images import DecodedImage, load_image
-from .labels import Labels
-from .masks import MaskFile
+from .masks import MaskFile, MaskValues, open_labels
+from .overlays import BACKGROUNDS
 from .problems import BadData, LimitExceeded, abbreviate
-from .rasters import Raster
-from .tiles import Overview, Window
-from .transforms import describe
+from .raster import Bands, Raster, ReadOptions
+from .reader import Header, open_image
+from .scan import count_labels, scan_image, scan_labels
 
 _KNOWN_PACKAGES = 'mmcv', 'mmdicattn', 'mmpretrain', 'mmseg'
-_BACKGROUNDS = '_background_', 'background', 'bg', 'void', 'unlabeled'
-_MAX_SIDE = 4096  # Of a larger file, every n-th pixel is kept and counted.
+_BACKGROUNDS = *BACKGROUNDS, 'void', 'unlabeled'
 _ADVICE = '`mmdicattn new-config` writes a config that reads such files.'
+_PROBE_BYTES = 2**16
 
 
 class Sample(NamedTuple):
     name: str
-    content: np.ndarray | None  # A BGR image, bands, or an array in memory.
-    labels: np.ndarray | None  # A label map, or one label.
+    preview: np.ndarray | None  # Of the first three bands, as stored.
+    fingerprint: Fingerprint | None
+    labels: np.ndarray | None  # A preview of the label map, or one label.
     warnings: list[str]  # What OpenMMLab's own loaders may misread.
     has_new_class: bool  # Whether it is the first sample of some class.
 
@@ -37,19 +42,17 @@ class ClassCounts:
         self.labels = np.zeros(num_classes + 1, np.int64)  # Pixels, if a map.
         self.samples = np.zeros(num_classes + 1, np.int64)
 
-    def add(self, labels: np.ndarray, weight: int = 1) -> bool:
+    def add(self, labels: np.ndarray, pixels: Any) -> bool:
         """Count a sample, and return whether it is the first of some class."""
-        last = len(self.labels) - 1
-        found = np.bincount(labels.ravel(), minlength=last + 1)
-        found = np.append(found[:last], found[last:].sum())
+        found = count_labels(labels, pixels, len(self.labels) - 1)
         is_new = (found > 0) & (self.samples == 0)
-        self.labels += weight * found
+        self.labels += found
         self.samples += found > 0
-        return bool(is_new[:last].any())
+        return bool(is_new[:-1].any())
 
 
 class DatasetChecker:
-    """Reads samples as the dataset's pipeline will, and counts their labels.
+    """Scans samples as the dataset's pipeline will read them.
 
     Files that a user's own loader would read are not checked. With
     ``max_chunks``, only the start of a large file is.
@@ -79,27 +82,17 @@ class DatasetChecker:
         info = self.dataset.get_data_info(index)
         name = str(info.get('img_path') or f'Sample {index}')
         warnings: list[str] = []
+        header = fingerprint = preview = None
         if load := self._steps.get('LoadImage') or self._steps.get('LoadCrop'):
-            raster = Raster(Path(name), load.reading)
-            image = self._scan(
-                raster, lambda x: raster.read(x).values[..., :3]
-            )
-            info.update(describe(raster), img=image.pixels)
-            info.update(ori_shape=raster.shape)
+            header, fingerprint, preview = self._scan(name, load.options)
         elif self._is_read_by_opencv(name):
-            pixels, orientation = _load_like_mmcv(Path(name), warnings)
-            shape = pixels.shape[:2]
-            info.update(img=pixels, ori_shape=shape, image_shape=shape)
-            info.update(exif_orientation=orientation)
-        content = info.get('img', info.get('points'))
-        labels = self._labels(name, info, warnings)
-        is_new = False
-        if labels is not None:
-            pixels_each = (
-                np.prod(info['ori_shape']) / labels.size if labels.ndim else 1
-            )
-            is_new = self.counts.add(labels, round(pixels_each))
-        return Sample(name, content, labels, warnings, is_new)
+            header, fingerprint, preview = self._scan_for_mmcv(name, warnings)
+        elif (array := info.get('img', info.get('points'))) is not None:
+            stats, preview = scan_image(Bands(open_image(np.asarray(array))))
+            fingerprint = stats.fingerprint
+            preview = preview if 'img' in info else None
+        labels, is_new = self._labels(name, info, header, warnings)
+        return Sample(name, preview, fingerprint, labels, warnings, is_new)
 
     def dataset_warnings(self) -> Iterator[str]:
         """Yield the likely mistakes that no single sample shows."""
@@ -124,17 +117,30 @@ class DatasetChecker:
             )
         if skipped := _skipped_images(dataset):
             yield (
-                f'The dataset passes over {abbreviate(skipped)} in '
+                f'The dataset skips {abbreviate(skipped)} in '
                 f'{dataset.data_prefix["img_path"]}, as it takes only '
                 f'*{dataset.img_suffix}. Rename them, or use `mmdicattn '
                 'new-config`, whose dataset takes any extension.'
             )
 
-    def _scan(self, file: Any, read: Callable[[Window], Any]) -> Overview:
-        overview = Overview(file.shape, _MAX_SIDE)
-        for window in file.chunks()[: self._max_chunks]:
-            overview.add(window, read(window))
-        return overview
+    def _scan(self, source: Any, options: ReadOptions) -> Any:
+        raster = Raster(open_image(source), options)
+        stats, preview = scan_image(raster, self._max_chunks)
+        raster.check_range(stats.low, stats.peak)
+        return raster.file.header, stats.fingerprint, preview
+
+    def _scan_for_mmcv(self, name: str, warnings: list[str]) -> Any:
+        """A file that we refuse and OpenCV reads gives only a warning."""
+        try:
+            return self._scan(name, ReadOptions())
+        except LimitExceeded:
+            raise
+        except BadData as error:
+            if (image := cv2.imread(name, cv2.IMREAD_COLOR)) is None:
+                raise
+            warnings.append(str(error))
+        header, *rest = self._scan(image[..., ::-1], ReadOptions())
+        return header._replace(path=Path(name)), *rest
 
     def _is_read_by_opencv(self, name: str) -> bool:
         step = self._steps.get('LoadImageFromFile')
@@ -145,81 +151,120 @@ class DatasetChecker:
         )
 
     def _labels(
-        self, name: str, info: dict[str, Any], warnings: list[str]
-    ) -> np.ndarray | None:
-        if 'seg_map_path' in info and 'img' in info:
-            if {'LoadMask', 'LoadCrop'} & self._steps.keys():
-                labels = Labels(info)
-                return self._scan(labels, labels.read).pixels
-            if 'LoadAnnotations' in self._steps and self.classes:
-                return self._labels_like_mmseg(info, warnings)
+        self, name: str, info: Any, image: Header | None, warnings: list[str]
+    ) -> tuple[np.ndarray | None, bool]:
+        """Count the labels. Return their preview, and if a class is new."""
+        is_ours = {'LoadMask', 'LoadCrop'} & self._steps.keys()
+        is_stock = 'LoadAnnotations' in self._steps and self.classes
+        if image and 'seg_map_path' in info and (is_ours or is_stock):
+            path, encoding = (
+                Path(info['seg_map_path']),
+                info.get('mask_encoding'),
+            )
+            if is_ours and encoding:
+                is_soft = bool(encoding.threshold)
+                source = open_labels(path, image, encoding.exif, is_soft)
+            else:
+                source = _open_for_mmseg(path, image, warnings)
+            stats, indices = scan_labels(source, self._max_chunks)
+            if is_ours and encoding:
+                labels = encoding.labels(stats.values)
+            else:
+                labels = self._labels_like_mmseg(info, stats.values)
+            return labels[indices], self.counts.add(labels, stats.pixels)
         if not isinstance(label := info.get('gt_label'), int | np.integer):
-            return None
+            return None, False
         if self.classes and not 0 <= label < len(self.classes):
             raise BadData(
                 f'{name} has the label {label}, outside 0 to '
                 f'{len(self.classes) - 1}. Correct it, or add the class.'
             )
-        return np.array(label)
+        return np.array(label), self.counts.add(np.array([label]), 1)
 
-    def _labels_like_mmseg(
-        self, info: Mapping[str, Any], warnings: list[str]
-    ) -> np.ndarray:
-        """Return the label map that ``LoadAnnotations`` would give."""
-        file = MaskFile(Path(info['seg_map_path']))
-        image = info['img_path'], info['ori_shape'], info['exif_orientation']
-        try:
-            file.rotation(*image, None)
-        except BadData as error:
-            if file.shape != info['ori_shape']:
-                raise
-            warnings.append(str(error))
-        values, index = file.read()
-        if values.kind in ('colour', 'grey RGB'):
+    def _labels_like_mmseg(self, info: Any, mask: MaskValues) -> np.ndarray:
+        """Return the labels that ``LoadAnnotations`` would give the values."""
+        if mask.kind in ('colour', 'grey RGB'):
             raise BadData(
-                f'{values.path} has colour channels, and LoadAnnotations '
+                f'{mask.path} has colour channels, and LoadAnnotations '
                 f'needs one. {_ADVICE}'
             )
-        mapping, count = info.get('label_map') or {}, len(self.classes)
-
-        def label(value: int) -> int:
-            value = 255 if value in (-1, 2**16 - 1) else value
-            if info.get('reduce_zero_label'):
-                value = 255 if value in (0, 255) else value - 1
-            return mapping.get(value, value)
-
-        def is_allowed(value: int) -> bool:
-            is_byte = value in range(-1, 256) or value == 2**16 - 1
-            known = 0 <= label(value) < count
-            return is_byte and (known or label(value) == self.ignore_index)
-
-        if wrong := [x for x in values.numbers if not is_allowed(x)]:
-            allowed = _ranges([*filter(is_allowed, range(256))])
+        table = stock_labels(info)
+        is_allowed = (table < len(self.classes)) | (table == self.ignore_index)
+        allowed = np.flatnonzero(is_allowed).tolist()
+        # Pillow stretches 2 and 4 bits, and a cast makes -1 and 65535 255.
+        is_stretched = mask.is_packed and mask.kind != '1-bit'
+        numbers = mask.levels if is_stretched else mask.numbers
+        values = [255 if x in (-1, 2**16 - 1) else x for x in numbers]
+        if wrong := [x for x in values if x not in allowed]:
             raise BadData(
-                f'{values.path} holds {abbreviate(wrong)}, and the allowed '
-                f'values are {allowed}. Correct the mask, or add the class. '
-                + _ADVICE
+                f'{mask.path} holds {abbreviate(wrong)}, and the allowed '
+                f'values are {_ranges(allowed)}. Correct the mask, or add the '
+                f'class. {_ADVICE}'
             )
-        return np.array([label(x) for x in values.numbers], np.uint8)[index]
+        return table[values]
+
+
+def stock_labels(meta: Mapping[str, Any]) -> np.ndarray:
+    """Return the label that mmseg's datasets give each value of a byte."""
+    labels = np.arange(256)
+    if meta.get('reduce_zero_label'):
+        labels = np.array([255, *range(254), 255])
+    mapping = meta.get('label_map') or {}
+    return np.array([mapping.get(x, x) for x in labels.tolist()], np.uint8)
+
+
+def identical_files(
+    first: Sequence[str], second: Sequence[str]
+) -> Iterator[tuple[str, str]]:
+    """Pair the images of two lists that have the same bytes, unless blank."""
+    first, second = ([*filter(os.path.isfile, x)] for x in (first, second))
+    sizes = {*map(os.path.getsize, first)} & {*map(os.path.getsize, second)}
+
+    def probe(path: str) -> bytes | None:
+        if (size := os.path.getsize(path)) not in sizes:
+            return None
+        with open(path, 'rb') as file:
+            file.seek(max(size - _PROBE_BYTES, 0) // 2)
+            return hashlib.sha256(file.read(_PROBE_BYTES)).digest()
+
+    known = defaultdict(list)
+    for path in first:
+        known[probe(path)].append(path)
+    known.pop(None, None)
+    for path in second:
+        twins = (x for x in known[probe(path)] if filecmp.cmp(x, path, False))
+        if twin := next(twins, None):
+            bands = Bands(file := open_image(path), range(1, file.count + 1))
+            if not scan_image(bands, 8)[0].fingerprint.is_blank:
+                yield twin, path
+
+
+def topk_problems(
+    metrics: Iterable[Mapping[str, Any]], num_classes: int
+) -> Iterator[str]:
+    for metric in metrics:
+        topk = np.max(metric.get('topk') or 1)
+        if 0 < num_classes < topk:
+            yield (
+                f'The evaluator asks for top-{topk} accuracy, and there are '
+                f'{num_classes} classes. Set topk=1 in val_evaluator and '
+                'test_evaluator.'
+            )
 
 
 def _is_known(step: Any) -> bool:
     return type(step).__module__.partition('.')[0] in _KNOWN_PACKAGES
 
 
-def _load_like_mmcv(path: Path, warnings: list[str]) -> DecodedImage:
-    """A file that we refuse and OpenCV reads gives only a warning."""
+def _open_for_mmseg(path: Path, image: Header, warnings: list[str]) -> Any:
+    mask = MaskFile(path)
     try:
-        return load_image(path)
-    except LimitExceeded:
-        raise
+        mask.align(image, None)
     except BadData as error:
-        data = np.fromfile(path, np.uint8) if path.is_file() else np.empty(0)
-        image = cv2.imdecode(data, cv2.IMREAD_COLOR) if data.size else None
-        if image is None:
+        if mask.shape != image.shape:
             raise
         warnings.append(str(error))
-        return DecodedImage(image, 1)
+    return mask
 
 
 def _ranges(values: list[int]) -> str:
@@ -243,16 +288,3 @@ def _skipped_images(dataset: Any) -> list[str]:
         kept = kept, dataset.seg_map_suffix
     names = filter(is_image_file, walk(images, masks))
     return sorted(name for name in names if not name.endswith(kept))
-
-
-def topk_problems(
-    metrics: Iterable[Mapping[str, Any]], num_classes: int
-) -> Iterator[str]:
-    for metric in metrics:
-        topk = np.max(metric.get('topk') or 1)
-        if 0 < num_classes < topk:
-            yield (
-                f'The evaluator asks for top-{topk} accuracy, and there are '
-                f'{num_classes} classes. Set topk=1 in val_evaluator and '
-                'test_evaluator.'
-            )

@@ -10,6 +10,7 @@ from mmdicattn.validation import is_finite
 
 from .masks import (
     MAX_CLASSES,
+    NO_DATA,
     MaskValues,
     PixelValue,
     format_value,
@@ -17,7 +18,7 @@ from .masks import (
 )
 from .problems import BadData
 
-FORMS = 'values', 'palette', 'colours'
+FORMS = 'values', 'palette', 'colours', 'names'
 EXIF_MODES = 'shown', 'stored'
 
 
@@ -28,14 +29,15 @@ class Encoding:
         palette: Each class's colour, by which a colour mask is read.
         form: What the masks hold. 'values' are grey levels or a palette's
             indices, and 'palette' checks that those agree with ``palette``.
-            'colours' reads every file by its colours.
+            'colours' reads every file by its colours, and 'names' by the
+            class names that its source gives.
         values: Each class's value. They count from 0 by default.
         ignore: The values and colours that mean "not labelled".
         exif: Whether masks follow a rotated photo as 'shown' or as 'stored'.
         threshold: For two classes, the grey level at which the second begins.
+        one_bit: Whether the masks are black and white files of 1 bit.
+        names: The classes' names, for the form 'names'.
     """
-
-    threshold = None  # For old pickles, which lack it.
 
     def __init__(
         self,
@@ -45,6 +47,8 @@ class Encoding:
         ignore: Sequence[Any] | None = None,
         exif: str | None = None,
         threshold: Any = None,
+        one_bit: bool = False,
+        names: Sequence[str] = (),
     ) -> None:
         count = len(palette)
         if not 2 <= count <= MAX_CLASSES:
@@ -65,24 +69,20 @@ class Encoding:
                 f'{threshold!r} for {count}.'
             )
         self.form, self.exif, self.threshold = form, exif, threshold
+        self.one_bit = one_bit
+        self._by_name = {name: label for label, name in enumerate(names)}
         self.palette = [tuple(map(int, colour)) for colour in palette]
         self.values = list(range(count) if values is None else values)
         if ignore is None:
             ignore = [] if 255 in self.values or form == 'colours' else [255]
-        self.ignore = [x if isinstance(x, int) else tuple(x) for x in ignore]
+        self.ignore = [tuple(x) if isinstance(x, list) else x for x in ignore]
         self.ignore_index = 255 if count <= 255 else 2**16 - 1
         self._check_values()
         self._labels: dict[PixelValue, int] = {
             **{colour: label for label, colour in enumerate(self.palette)},
             **{value: label for label, value in enumerate(self.values)},
-            **dict.fromkeys(self.ignore, self.ignore_index),
+            **dict.fromkeys([NO_DATA, *self.ignore], self.ignore_index),
         }
-
-    @classmethod
-    def of(cls, metainfo: Mapping[str, Any]) -> 'Encoding | None':
-        """Return the encoding that a dataset or a checkpoint recorded."""
-        settings = metainfo.get('mask_encoding')
-        return cls(metainfo['palette'], **settings) if settings else None
 
     @property
     def class_values(self) -> Sequence[PixelValue]:
@@ -91,47 +91,80 @@ class Encoding:
 
     def settings(self) -> dict[str, Any]:
         names: Any = 'form', 'values', 'ignore', 'exif'
-        names += ('threshold',) if self.threshold else ()
+        names += (*(x for x in ('threshold', 'one_bit') if getattr(self, x)),)
         return {name: getattr(self, name) for name in names}
 
     def labels(self, mask: MaskValues) -> np.ndarray:
         """Return the label of each of a mask's distinct values."""
+        dtype = np.min_scalar_type(self.ignore_index)
+        # A file's nodata value is ignored, unless it was made a class.
+        known: Any = {mask.nodata: self.ignore_index, **self._labels}
         if self.threshold:
-            is_bright = np.max(mask.colours, 1) >= self.threshold
-            return is_bright.astype(np.uint8)
-        found = self._numbers_or_colours(mask)
-        if unknown := [x for x in found if x not in self._labels]:
+            labels = (np.max(mask.colours, 1) >= self.threshold).astype(dtype)
+            is_blank = [known.get(x) == 255 for x in mask.numbers]
+            return np.where(is_blank, 255, labels).astype(dtype)
+        found: Any = self._numbers_or_colours(mask)
+        if self.form == 'names':
+            found = self._names(mask, known)
+            known = {**known, **self._by_name}
+        if unknown := [x for x in found if x not in known]:
             is_value = isinstance(unknown[0], int)
-            known = [x for x in self._labels if isinstance(x, int) == is_value]
+            same = [x for x in self._labels if isinstance(x, int) == is_value]
             raise BadData(
                 f'{mask.path} holds {format_values(unknown)}, which is no '
                 f'class. The known {"values" if is_value else "colours"} are '
-                f'{format_values(known, 16)}. Correct the mask, or name it in '
-                'the config as a class or under ignore (--classes and '
-                '--ignore for new-config).'
+                f'{format_values((x for x in same if x != NO_DATA), 16)}. '
+                'Correct the mask, or name it in the config as a class or '
+                'under ignore (--classes and --ignore for new-config).'
             )
-        dtype = np.uint16 if self.ignore_index > 255 else np.uint8
-        return np.array([self._labels[value] for value in found], dtype)
+        return np.array([known[value] for value in found], dtype)
 
-    def table(self) -> np.ndarray:
-        """Return what a mask holds for each label, and last for no label."""
+    def table(self, for_png: bool) -> np.ndarray:
+        """Return what a mask holds for each label, and last for no label.
+
+        A PNG cannot hold every ignored value, and gets a spare one instead.
+        """
         known = self.class_values
+        if self.one_bit:
+            return np.array([*known, 0], bool)
         size = 2**8 if all(0 <= x < 256 for x in np.ravel(known)) else 2**16
         if self.form == 'colours':
             spare: Any = ((x,) * 3 for x in range(size))
             ignored: Any = (x for x in self.ignore if isinstance(x, tuple))
         else:
             spare = reversed(range(size))
-            ignored = (x for x in self.ignore if x in range(size))
+            allowed = range(size) if for_png else range(NO_DATA, -NO_DATA)
+            numbers = (x for x in self.ignore if isinstance(x, int))
+            ignored = (x for x in numbers if x in allowed)
         unused = (x for x in chain(ignored, spare) if x not in known)
-        blank, dtype = next(unused, known[0]), np.min_scalar_type(size - 1)
-        return np.array([*known, blank]).astype(dtype)
+        table = np.array([*known, next(unused, known[0])])
+        types = map(table.astype, ['u1', 'u2', 'i2', 'i4', 'i8'])
+        return next(x for x in types if np.array_equal(x, table))
+
+    def _names(self, mask: MaskValues, known: Mapping[Any, int]) -> list[Any]:
+        """A value without a name must be one that is ignored."""
+        if not mask.names:
+            raise BadData(
+                f'The other masks name their classes, and {mask.path} does '
+                'not. Export it as the others.'
+            )
+        found = [*zip(mask.names, mask.numbers, strict=True)]
+        for name, number in found:
+            if name in self._by_name or name in self.ignore:
+                continue
+            if name or known.get(number) != self.ignore_index:
+                raise BadData(
+                    f'{mask.path} has the class {name or number!r}, which is '
+                    'not among the known ones. Correct its name, or add it to '
+                    '--classes or to --ignore.'
+                )
+        return [name or number for name, number in found]
 
     def _numbers_or_colours(self, mask: MaskValues) -> Sequence[PixelValue]:
         if self.form == 'colours' or mask.kind == 'colour':
             return mask.colours
-        if mask.kind == '1-bit' and 1 not in self._labels:
-            return [255 * bit for bit in mask.numbers]
+        if mask.is_packed and 1 not in self._labels:
+            return mask.levels  # As in a set of 0 and 255, once compressed.
         if mask.kind == 'grey RGB':
             if not all(number in self._labels for number in mask.numbers):
                 known = all(x in self._labels for x in mask.colours)

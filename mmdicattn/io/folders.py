@@ -1,11 +1,14 @@
 """Listing the images of a split, and pairing them with their masks."""
 
 import hashlib
+import json
 import os
 import re
+import shlex
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,8 +16,21 @@ from .problems import BadData, abbreviate
 from .text import read_lines
 
 SUFFIXES = (
-    *('.bmp', '.gif', '.jfif', '.jpeg', '.jpg', '.pgm'),
-    *('.png', '.ppm', '.tif', '.tiff', '.webp'),
+    *('.avif', '.bmp', '.gif', '.j2k', '.jfif', '.jp2', '.jpe', '.jpeg'),
+    *('.jpg', '.mpo', '.pbm', '.pgm', '.png', '.pnm', '.ppm', '.tga'),
+    *('.tif', '.tiff', '.webp'),
+)
+# These are listed as images too, so that they get an error and are not lost.
+UNREADABLE = (
+    *('.arw', '.cr2', '.cr3', '.czi', '.dcm', '.dng', '.exr', '.heic'),
+    *('.heif', '.jxl', '.nd2', '.nef', '.nii', '.orf', '.pcx', '.psd'),
+    *('.raf', '.rw2'),
+)
+VIDEOS = '.avi', '.m4v', '.mkv', '.mov', '.mp4', '.mpg', '.webm', '.wmv'
+# Notes and georeferencing, of which nobody expects a prediction.
+_SIDECARS = (
+    *('.csv', '.jgw', '.json', '.md', '.ovr', '.pgw', '.prj', '.py'),
+    *('.tfw', '.txt', '.wld', '.xml', '.yaml'),
 )
 _SYSTEM_FILES = {'__macosx', '@eadir', 'desktop.ini', 'thumbs.db'}
 
@@ -26,7 +42,8 @@ class Split(NamedTuple):
     masks: Path | None
     names: list[str]  # The images' paths, relative to their folder.
     mask_names: dict[str, str]  # The mask of each image that has exactly one.
-    listing: Path | None  # The text file that selects the images.
+    listing: Path | None = None  # The text file that selects the images.
+    exclusion: Path | None = None  # The one that names those to leave out.
 
 
 class Rule(NamedTuple):
@@ -37,20 +54,46 @@ class Rule(NamedTuple):
 
 
 def find_split(
-    images: Path, masks: Path | None, listing: Path | None, rule: Rule
+    images: Path,
+    masks: Path | None,
+    rule: Rule,
+    listing: Path | None = None,
+    exclusion: Path | None = None,
 ) -> tuple[Split, list[str]]:
     """Return a split's files, and the problems with them."""
     names, problems = list_images(images, masks), list[str]()
-    keys = None
+    keys, listed = None, dict[str, str]()
     if masks:
         keys, mask_keys = _keys(images, masks, names, rule)
         names = list(keys)
     if listing:
-        names, problems = select_listed(images, names, listing, keys)
-    split = Split(images, masks, names, {}, listing)
+        listed, problems = _select_listed(images, names, listing, keys)
+        names = sorted(listed)
+    if exclusion:  # The split that lists these reports their problems.
+        others = _select_listed(images, names, exclusion, keys)[0]
+        names = [name for name in names if name not in others]
+    split = Split(images, masks, names, {}, listing, exclusion)
     if masks and keys:
         problems += _pair(split, masks, keys, mask_keys, rule)
+    for name, mask in split.mask_names.items():
+        if listed.get(name) and not f'/{listed[name]}'.endswith(f'/{mask}'):
+            problems.append(
+                f'{listing} gives {name} the mask {listed[name]}, but by its '
+                f'name it has {mask}. Name each mask after its image.'
+            )
     return split, problems
+
+
+def list_line(name: str) -> str:
+    """Write a name as a split's list takes it, whatever its characters."""
+    is_plain = name.isprintable() and name == name.strip()
+    return name if is_plain else json.dumps(name)
+
+
+def other_files(root: Path) -> list[str]:
+    """List the files that are neither images nor their sidecars."""
+    known = *SUFFIXES, *UNREADABLE, *_SIDECARS
+    return sorted(x for x in walk(root) if not x.lower().endswith(known))
 
 
 def pattern_keys(names: Iterable[str], pattern: str) -> dict[str, str]:
@@ -88,7 +131,7 @@ def walk(root: Path, exclude: Path | None = None) -> Iterator[str]:
 
 
 def is_image_file(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES)
+    return name.lower().endswith(SUFFIXES + UNREADABLE)
 
 
 def list_images(root: Path, exclude: Path | None = None) -> list[str]:
@@ -97,6 +140,38 @@ def list_images(root: Path, exclude: Path | None = None) -> list[str]:
     if not (names := sorted(filter(is_image_file, walk(root, exclude)))):
         raise BadData(f'{root} holds no image ({", ".join(SUFFIXES)}).')
     return names
+
+
+def find_images(
+    source: Path, skip: Callable[[Path], bool] = lambda path: False
+) -> tuple[Path, list[Path]]:
+    """Return a folder, and the images' paths relative to it."""
+    if not source.exists():
+        raise FileNotFoundError(f'There is no image or folder {source}.')
+    if source.is_file():
+        return source.parent, [Path(source.name)]
+    names = sorted(map(Path, filter(is_image_file, walk(source))))
+    if not (names := [name for name in names if not skip(source / name)]):
+        videos = [x for x in walk(source) if x.lower().endswith(VIDEOS)]
+        if videos:
+            raise format_error(source / videos[0])
+        raise FileNotFoundError(
+            f'{source} holds no image ({", ".join(SUFFIXES)}).'
+        )
+    return source, names
+
+
+def format_error(path: Path) -> BadData:
+    if path.suffix.lower() in VIDEOS:
+        return BadData(
+            f'{path} is a video. Save its frames as images, and give their '
+            f'folder: mkdir frames && ffmpeg -i {shlex.quote(str(path))} '
+            'frames/%06d.png'
+        )
+    return BadData(
+        f'{path} is in a format that cannot be read. Save it as a PNG, JPEG '
+        'or TIFF, or move it away.'
+    )
 
 
 def canonical(name: str) -> str:
@@ -176,34 +251,61 @@ def class_of(name: str) -> str | None:
     return canonical(folder) if slash else None
 
 
-def select_listed(
+def _select_listed(
     root: Path,
     names: Sequence[str],
     listing: Path,
-    keys: Mapping[str, str] | None = None,
-) -> tuple[list[str], list[str]]:
-    """Return the images that a text file lists, and the problems.
+    keys: Mapping[str, str] | None,
+) -> tuple[dict[str, str], list[str]]:
+    """Return the listed images with any mask on their line, and the problems.
 
-    A line is a path, or the key that the image shares with its mask.
+    A line has a path, or the key that the image shares with its mask.
     """
     known = _group(keys, keys.__getitem__) if keys else {}
     known |= _group(names, pairing_key)
     known.update({canonical(name).strip(): [name] for name in names})
-    chosen, problems = set(), []
+    known.update({canonical(name): [name] for name in names})
+    # A path may also start at any folder above the images.
+    parts = root.absolute().as_posix().split('/')
+    starts = [
+        '',
+        './',
+        *('/'.join([*parts[i:], '']) for i in range(len(parts))),
+    ]
+    chosen, problems = {}, []
     for number, line in read_lines(listing):
-        line = line.strip()
-        cleaned = line.rstrip(',;').strip('"').replace('\\', '/')
-        spellings = map(canonical, [line, cleaned.removeprefix('./')])
-        if found := next((known[x] for x in spellings if x in known), None):
-            chosen.update(found)
-        elif cleaned and not line.startswith('#'):
+        matches = (
+            (known[name], mask)
+            for path, mask in _readings(line.strip())
+            for start in starts
+            if (name := canonical(path).removeprefix(start)) in known
+        )
+        if match := next(matches, None):
+            chosen.update(dict.fromkeys(*match))
+        elif line.strip(',;" \t') and not line.strip().startswith('#'):
             problems.append(
-                f'Line {number} of {listing}, {line!r}, names no image in '
-                f'{root}. Correct or remove it.'
+                f'Line {number} of {listing}, {line.strip()!r}, names no '
+                f'image in {root}. Correct or remove it.'
             )
     if not (chosen or problems):
         problems.append(f'{listing} is empty. List one image on each line.')
-    return sorted(chosen), problems
+    return chosen, problems
+
+
+def _readings(line: str) -> Iterator[tuple[str, str]]:
+    """Yield the line as a path alone, and then as a path and a second cell."""
+    yield line, ''
+    with suppress(ValueError):
+        yield str(json.loads(line)), ''
+    line = line.rstrip(',;').replace('\\', '/')
+    yield line.strip('"').removeprefix('./'), ''
+    for gap in re.finditer(r'[\s,;]+', line):
+        path, rest = (
+            x.strip('"') for x in (line[: gap.start()], line[gap.end() :])
+        )
+        # A classifier's list has the class's number there.
+        if is_image_file(rest) or rest.isdecimal() and is_image_file(path):
+            yield path.removeprefix('./'), rest * is_image_file(rest)
 
 
 def _group(

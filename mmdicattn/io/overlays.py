@@ -14,7 +14,7 @@ _MIN_DISTANCE, _MIN_CHROMA = 40, 15  # In CIELAB units.
 _OPACITY = 0.55
 _MAX_ENTRIES = 60
 _NAME_WIDTH, _SWATCH, _GAP = 320, 14, 6
-_BACKGROUNDS = '_background_', 'background', 'bg'
+BACKGROUNDS = '_background_', '__background__', 'background', 'bg'
 
 
 class Painter:
@@ -28,7 +28,7 @@ class Painter:
     def __init__(self, classes: Sequence[Any], palette: Any = None) -> None:
         self._names = [*map(str, classes), '(not labelled)']
         first = self._names[0].lower()
-        has_background = len(classes) == 2 or first in _BACKGROUNDS
+        has_background = len(classes) == 2 or first in BACKGROUNDS
         self._first_tinted = start = int(has_background)
         wanted = [] if palette is None else palette[start : len(classes)]
         tints = distinct_colours(len(classes) - start, wanted)
@@ -86,7 +86,7 @@ class Painter:
 
 def as_picture(pixels: np.ndarray) -> np.ndarray:
     """Return RGB for BGR pixels, or for the first three of some bands."""
-    if pixels.dtype == np.uint8:
+    if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
         return pixels[..., ::-1]
     bands = pixels[..., :3] if pixels.shape[2] > 2 else pixels[..., [0, 0, 0]]
     low, high = np.percentile(bands[::3, ::3], [2, 98], axis=(0, 1))

@@ -37,6 +37,37 @@ class Tile(NamedTuple):
         return rows, columns
 
 
+class Context(NamedTuple):
+    """How much of an image a segmenter sees at once, as (height, width).
+
+    Attributes:
+        window: That of a sliding window. Without it, there is one pass.
+        stride: The distance between two windows.
+        blend: Whether overlapping windows fade into each other, and so leave
+            no seam. Otherwise they count equally, as in mmseg.
+        box: In one pass, what a pyramid's tokens attend to around them.
+    """
+
+    window: Any = None
+    stride: Any = None
+    blend: bool = False
+    box: Any = None
+
+    @classmethod
+    def of(cls, test_cfg: Mapping[str, Any]) -> 'Context':
+        if test_cfg.get('mode') != 'slide':
+            return cls(box=test_cfg.get('box'))
+        blend = test_cfg.get('blend', False)
+        return cls(test_cfg['crop_size'], test_cfg['stride'], blend)
+
+    def test_cfg(self) -> dict[str, Any]:
+        """The inverse of :meth:`of`."""
+        if not self.window:
+            return dict(mode='whole', box=self.box)
+        sizes = dict(crop_size=self.window, stride=self.stride)
+        return dict(mode='slide', **sizes, blend=self.blend)
+
+
 class Axis(NamedTuple):
     """The lengths along one side of a tile, in pixels of the scaled image."""
 
@@ -57,7 +88,7 @@ class Tiling:
     @classmethod
     def plan(
         cls,
-        test_cfg: Mapping[str, Any],
+        context: Context,
         scale: float,
         memory: int,
         bands: int,
@@ -73,10 +104,11 @@ class Tiling:
         seen = model_bytes + 16 * bands
         stored = (_LABEL_BYTES + 8 * bands) / scale**2
         side = math.isqrt(int(memory * 2**20 / (seen + stored)))
-        if test_cfg['mode'] == 'slide':
-            sizes = test_cfg['crop_size'], test_cfg['stride']
-            return cls(scale, side, tuple(map(_sliding_axis, *sizes)))
-        return cls(scale, side, tuple(map(_one_pass_axis, test_cfg['box'])))
+        if context.window:
+            axes = map(_sliding_axis, context.window, context.stride)
+        else:
+            axes = map(_one_pass_axis, context.box)
+        return cls(scale, side, tuple(axes))
 
     def tiles(self, shape: Shape) -> list[Tile]:
         down, across = map(self._spans, shape, self.axes)

@@ -1,19 +1,19 @@
 """The pipeline steps that load a user's images and masks."""
 
-import copy
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from mmcv import transforms
+from mmcv.image import imresize, rescale_size
 from mmcv.transforms import BaseTransform
 
 from mmdicattn.registry import TRANSFORMS
 from mmdicattn.validation import check_counts, is_finite
 
 from .labels import Labels
-from .rasters import Pixels, Raster, Reading
+from .raster import Pixels, Raster, ReadOptions
+from .reader import open_image
 from .tiles import Shape, Window, check_scale, shape_of
 
 Results = dict[str, Any]
@@ -26,44 +26,34 @@ class LoadImage(BaseTransform):
     """Read an image upright: as 8-bit BGR, or with ``dtype`` as its bands.
 
     Args:
-        bits: How many bits of a 16-bit picture make white. Without it, one
-            that stays within 12 bits is refused as ambiguous.
-        cache: Keep every decoded image in memory, in each data worker.
+        bits: How many bits of a 16-bit picture make white. It is for files
+            that do not say, which without it must need over 14 bits.
+        cache: Keep a dataset's decoded images in the cache on disk, unless
+            they are small. Defaults to True.
         bands: Those to read, counted from 1. Defaults to all but alpha.
         dtype: The files' type, such as 'uint16'. With it the bands keep their
             order and values, as float32.
         fill: With ``dtype``, each band's value for pixels without data.
     """
 
-    _cache: dict[str, Any] | None = None
-
     def __init__(
         self,
         bits: int | None = None,
-        cache: bool = False,
+        cache: bool = True,
         bands: Any = None,
         dtype: Any = None,
         fill: Any = None,
     ) -> None:
-        Reading(bits, bands, dtype, fill)  # It checks them.
-        self.bits, self.bands, self.dtype, self.fill = bits, bands, dtype, fill
-        self._cache = {} if cache else None
-
-    @property
-    def reading(self) -> Reading:
-        return Reading.of(vars(self))
+        self.options, self.cache = ReadOptions(bits, bands, dtype, fill), cache
 
     def transform(self, results: Results) -> Results:
         if 'img_path' not in results:  # An inferencer has read the image.
             return results | _image_fields(Pixels(results['img'], None))
-        path, tile = results['img_path'], results.get('tile')
-
-        def read() -> Results:
-            raster = Raster(Path(path), self.reading, mapped=bool(tile))
-            pixels = raster.read(tile and tile.window)
-            return describe(raster) | _image_fields(pixels)
-
-        results.update(read() if tile else _cached(self._cache, path, read))
+        is_cached = self.cache and 'sample_idx' in results
+        file = open_image(results['img_path'], is_cached)
+        tile = results.get('tile')
+        pixels = Raster(file, self.options).read(tile and tile.window)
+        results.update(_image_fields(pixels), image_header=file.header)
         return results
 
 
@@ -74,26 +64,23 @@ class LoadMask(BaseTransform):
     Pixels that the image lacks are ignored, as is a tile's overlap.
 
     Args:
-        cache: Keep every label map in memory, in each data worker.
+        cache: As for ``LoadImage``.
     """
 
-    _cache: dict[str, Any] | None = None
-
-    def __init__(self, cache: bool = False) -> None:
-        self._cache = {} if cache else None
+    def __init__(self, cache: bool = True) -> None:
+        self.cache = cache
 
     def transform(self, results: Results) -> Results:
         if 'seg_map_path' not in results:  # mmseg's inference has none.
             return results
-        results.setdefault('image_shape', results['ori_shape'])
+        source = Labels(results, self.cache)
         if tile := results.get('tile'):
-            core = Labels(results, mapped=True).read(tile.core)
+            core = source.read(tile.core)
             ignored = results['mask_encoding'].ignore_index
             labels = np.full(shape_of(tile.window), ignored, core.dtype)
             labels[tile.inner] = core
         else:
-            path = results['seg_map_path']
-            labels = _cached(self._cache, path, lambda: Labels(results).read())
+            labels = source.read()
         return _with_labels(results, labels)
 
 
@@ -110,7 +97,7 @@ class LoadCrop(BaseTransform):
         ratio_range: The bounds of a further random factor. Defaults to none.
         cat_max_ratio: Draw again, up to ten times, while one class has this
             share of the labelled pixels. Defaults to 1, which never does.
-        **reading: ``bits``, ``bands``, ``dtype`` and ``fill``, as for
+        **options: ``bits``, ``bands``, ``dtype`` and ``fill``, as for
             ``LoadImage``.
     """
 
@@ -120,7 +107,7 @@ class LoadCrop(BaseTransform):
         scale: float = 1,
         ratio_range: Sequence[float] = (1, 1),
         cat_max_ratio: float = 1,
-        **reading: Any,
+        **options: Any,
     ) -> None:
         H, W = crop_size
         check_counts(crop_height=H, crop_width=W)
@@ -132,12 +119,12 @@ class LoadCrop(BaseTransform):
             )
         self.crop_size, self.scale = (H, W), scale
         self.ratio_range, self.cat_max_ratio = (low, high), cat_max_ratio
-        self.reading = Reading(**reading)
+        self.options = ReadOptions(**options)
 
     def transform(self, results: Results) -> Results:
-        raster = Raster(Path(results['img_path']), self.reading, mapped=True)
-        results.update(describe(raster))
-        mask = Labels(results, mapped=True)
+        file = open_image(results['img_path'], cached=True)
+        results.update(image_header=file.header)
+        raster, mask = Raster(file, self.options), Labels(results, cached=True)
         factor = self.scale * np.random.uniform(*self.ratio_range)
         for _ in range(_MAX_TRIES):
             window = self._random_window(raster.shape, factor)
@@ -170,21 +157,65 @@ class LoadCrop(BaseTransform):
 
 @TRANSFORMS.register_module()
 class Resize(transforms.Resize):
-    """mmcv's ``Resize``, for any number of bands."""
+    """mmcv's ``Resize``, for any number of bands and for slivers."""
 
     def _resize_img(self, results: Results) -> None:
-        results['scale'] = tuple(max(side, 1) for side in results['scale'])
-        image, parts = np.atleast_3d(results['img']), []
-        for start in range(0, image.shape[2], OPENCV_BANDS):
-            results['img'] = image[..., start : start + OPENCV_BANDS]
-            super()._resize_img(results)
-            parts.append(results['img'])
-        results['img'] = np.dstack(parts)
+        image, size = np.atleast_3d(results['img']), results['scale']
+        H, W, bands = image.shape
+        W_new, H_new = rescale_size((W, H), size) if self.keep_ratio else size
+        size = max(W_new, 1), max(H_new, 1)
+        options = dict(interpolation=self.interpolation, backend=self.backend)
+        parts = np.split(image, range(OPENCV_BANDS, bands, OPENCV_BANDS), 2)
+        image = np.dstack([imresize(part, size, **options) for part in parts])
+        results.update(
+            img=image,
+            img_shape=image.shape[:2],
+            scale_factor=(size[0] / W, size[1] / H),
+            keep_ratio=self.keep_ratio,
+        )
+
+    def _resize_seg(self, results: Results) -> None:
+        if (labels := results.get('gt_seg_map')) is not None:
+            results['gt_seg_map'] = imresize(
+                labels,
+                results['img_shape'][::-1],
+                interpolation='nearest',
+                backend=self.backend,
+            )
 
 
-def describe(raster: Raster) -> Results:
-    """Return what ``Labels`` must know of the image."""
-    return dict(image_shape=raster.shape, exif_orientation=raster.orientation)
+@TRANSFORMS.register_module()
+class Letterbox(BaseTransform):
+    """Fit all of an image into a square, keeping its aspect ratio.
+
+    Args:
+        size: The square's side.
+        fill: The value of each band in the margins.
+        ratio_range: The bounds of a further random factor, of at most 1. With
+            it the image lies at a random place, and else in the middle.
+    """
+
+    def __init__(
+        self,
+        size: int,
+        fill: float | Sequence[float] = 128,
+        ratio_range: tuple[float, float] | None = None,
+    ) -> None:
+        check_counts(size=size)
+        self.size, self.fill, self.ratio_range = size, fill, ratio_range
+
+    def transform(self, results: Results) -> Results:
+        ratio = np.random.uniform(*self.ratio_range) if self.ratio_range else 1
+        side = max(round(self.size * min(ratio, 1)), 1)
+        image = Resize(side, keep_ratio=True)(dict(img=results['img']))['img']
+        H, W, bands = image.shape
+        room = np.array([self.size - H, self.size - W])
+        top, left = (
+            np.random.randint(room + 1) if self.ratio_range else room // 2
+        )
+        square = np.full((self.size, self.size, bands), self.fill, image.dtype)
+        square[top : top + H, left : left + W] = image
+        return results | dict(img=square, img_shape=square.shape[:2])
 
 
 def _image_fields(pixels: Pixels) -> Results:
@@ -199,13 +230,3 @@ def _with_labels(results: Results, labels: np.ndarray) -> Results:
     results['gt_seg_map'] = labels
     results['seg_fields'].append('gt_seg_map')
     return results
-
-
-def _cached(
-    cache: dict[str, Any] | None, path: str, read: Callable[[], Any]
-) -> Any:
-    if cache is None:
-        return read()
-    if path not in cache:
-        cache[path] = read()
-    return copy.deepcopy(cache[path])  # Later steps may write in place.

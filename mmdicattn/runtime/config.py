@@ -13,7 +13,6 @@ from typing import Any, TypeAlias
 from mmengine.config import Config
 from mmengine.utils import import_modules_from_strings
 
-from mmdicattn.checkpoint.config import config_from_checkpoint
 from mmdicattn.migration import current_module
 from mmdicattn.shipped import find_shipped
 
@@ -49,16 +48,6 @@ def load_config(
     return cfg
 
 
-def checkpoint_config(
-    checkpoint: str,
-    config: ConfigLike | None = None,
-    options: Mapping[str, Any] | None = None,
-) -> Config:
-    """Load the config, which defaults to the checkpoint's recorded one."""
-    source = config_from_checkpoint(checkpoint) if config is None else config
-    return load_config(source, options)
-
-
 def config_name(config: ConfigLike) -> str:
     """Name a config in an error message."""
     if isinstance(config, Config):
@@ -76,14 +65,6 @@ def override(
     check_overrides(cfg, options, split)
     cfg.merge_from_dict(options)
     _check_width(cfg.get('model', {}))
-
-
-def is_segmenter(cfg: Config) -> bool:
-    return cfg.get('default_scope') == 'mmseg'
-
-
-def is_detector(cfg: Config) -> bool:
-    return cfg.get('default_scope') == 'mmdet'
 
 
 def _read(name: str) -> Config:

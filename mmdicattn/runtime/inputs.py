@@ -1,48 +1,60 @@
 """The images or clouds that ``predict`` and ``inspect`` read one by one."""
 
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from mmengine.config import Config
-from mmengine.dataset import Compose
-from mmengine.dist import all_gather_object
-from mmengine.registry import init_default_scope
+from mmengine.dist import all_gather_object, is_main_process
 from rich.console import Console
 from rich.progress import track
 
-from mmdicattn.io.clouds import (
-    SUFFIXES,
-    find_clouds,
-    points_to_read,
-    read_cloud,
-)
-from mmdicattn.io.images import check_bits, find_images
-from mmdicattn.io.problems import BadData
-from mmdicattn.io.rasters import Raster, Reading, check_bands
-
-from .pipelines import dataset_of, reading_of, takes_clouds
+from mmdicattn.inference.configs import CLOUDS
+from mmdicattn.inference.predictor import Predictor
+from mmdicattn.io import clouds
+from mmdicattn.io.folders import find_images, other_files
+from mmdicattn.io.problems import BadData, abbreviate
 
 Skip = Callable[[Path], bool]
 # Rotations by 90 degrees about x, which multiply (N, 3) points from the right.
 _ROTATIONS = {
-    None: np.eye(3),
-    'y-to-z': np.array([[1, 0, 0], [0, 0, 1], [0, -1, 0]]),
-    'z-to-y': np.array([[1, 0, 0], [0, 0, -1], [0, 1, 0]]),
+    'y-to-z': np.array([[1, 0, 0], [0, 0, 1], [0, -1, 0]], np.float32),
+    'z-to-y': np.array([[1, 0, 0], [0, 0, -1], [0, 1, 0]], np.float32),
 }
 
 
-class Images:
-    """Reads files, and keeps the errors of unreadable ones for the end."""
+class Inputs:
+    """Reads a model's files, and keeps their errors for the end.
 
-    unit = 'image'
+    Args:
+        model: It says whether they are images or clouds, and reads them.
+        source: A file, or a folder of them.
+        skip: Tells earlier outputs from the images.
+        turn: 'y-to-z' or 'z-to-y', to rotate clouds.
+    """
 
     def __init__(
-        self, root: Path, names: list[Path], reading: Reading | None = None
+        self, model: Predictor, source: Path, skip: Skip, turn: str | None
     ) -> None:
-        self.root, self.names, self.reading = root, names, reading or Reading()
+        if turn not in [None, *_ROTATIONS]:
+            raise ValueError(
+                f"turn must be 'y-to-z' or 'z-to-y', got {turn!r}."
+            )
+        self._model, self._turn = model, turn
         self.unreadable: dict[Path, str] = {}  # Each file's error.
+        if model.spec.task == CLOUDS:
+            if model.spec.bands.bands:
+                raise ValueError('--bands is for images.')
+            self.unit, (self.root, self.names) = 'cloud', _find_clouds(source)
+            return
+        if turn is not None:
+            raise ValueError(
+                '--turn is for clouds, and the model takes images.'
+            )
+        self.unit, (self.root, self.names) = 'image', find_images(source, skip)
+        if is_main_process() and (others := other_files(source)):
+            print(f'Not images: {abbreviate(others, 3)}', file=sys.stderr)
 
     @contextmanager
     def noting_errors(self, name: Path) -> Iterator[None]:
@@ -53,7 +65,8 @@ class Images:
 
     def read(self, name: Path) -> np.ndarray | None:
         with self.noting_errors(name):
-            return self._decode(self.root / name)
+            data = self._model.read(self.root / name)
+            return data @ _ROTATIONS[self._turn] if self._turn else data
         return None
 
     def each(
@@ -81,70 +94,14 @@ class Images:
             head = f'These files are not readable {self.unit}s:'
             raise ValueError(f'{head} ' + '\n'.join(errors))
 
-    def _decode(self, path: Path) -> np.ndarray:
-        return Raster(path, self.reading).read().values
 
-
-class Clouds(Images):
-    unit = 'cloud'
-
-    def __init__(
-        self, root: Path, names: list[Path], count: int, turn: str | None
-    ) -> None:
-        super().__init__(root, names)
-        self._count = count
-        self._rotation = _ROTATIONS[turn].astype(np.float32)
-
-    def _decode(self, path: Path) -> np.ndarray:
-        return read_cloud(path, self._count) @ self._rotation
-
-
-def find_inputs(
-    cfg: Config,
-    source: Path,
-    skip: Skip,
-    turn: str | None,
-    bits: int | None,
-    bands: Sequence[int] | None = None,
-) -> Images:
-    check_bits('image_bits', bits)
-    if turn not in list(_ROTATIONS):
-        raise ValueError(f"turn must be 'y-to-z' or 'z-to-y', got {turn!r}.")
-    if takes_clouds(cfg):
-        if bands:
-            raise ValueError('--bands is for images.')
-        return _find_clouds(cfg, source, turn)
-    reading = reading_of(dataset_of(cfg, 'test', 'val'))
-    return find_files(reading, source, skip, turn, bits, bands)
-
-
-def find_files(
-    reading: Reading,
-    source: Path,
-    skip: Skip,
-    turn: str | None,
-    bits: int | None,
-    bands: Sequence[int] | None,
-) -> Images:
-    """Find images, which are read as the model asks but for the flags."""
-    if turn is not None:
-        raise ValueError('--turn is for clouds, and the model takes images.')
-    check_bands(bands)
-    given = dict(bits=bits or reading.bits, bands=bands or reading.bands)
-    return Images(
-        *find_images(source, skip), Reading.of(vars(reading) | given)
-    )
-
-
-def _find_clouds(cfg: Config, source: Path, turn: str | None) -> Clouds:
+def _find_clouds(source: Path) -> tuple[Path, list[Path]]:
     if not source.exists():
         raise FileNotFoundError(f'There is no cloud or folder {source}.')
     root = source if source.is_dir() else source.parent
-    paths = find_clouds(source) if source.is_dir() else [source]
+    paths = clouds.find_clouds(source) if source.is_dir() else [source]
     if not paths:
         raise FileNotFoundError(
-            f'{source} holds no cloud ({", ".join(SUFFIXES)}).'
+            f'{source} holds no cloud ({", ".join(clouds.SUFFIXES)}).'
         )
-    init_default_scope(cfg.default_scope)
-    count = points_to_read(Compose(dataset_of(cfg, 'test', 'val').pipeline))
-    return Clouds(root, [x.relative_to(root) for x in paths], count, turn)
+    return root, [path.relative_to(root) for path in paths]

@@ -17,6 +17,7 @@ from mmengine.runner import Runner
 
 from mmdicattn.compat.patching import replaced
 from mmdicattn.engine.helpers import checkpointed_model
+from mmdicattn.inference.configs import scored_split
 
 from .device import device_name
 
@@ -123,7 +124,7 @@ def _summary(runner: Runner, device: str, is_training: bool) -> Iterator[str]:
         f'processes: {processes}'
     )
 
-    loops = dict(test=runner._test_loop)
+    loops = {scored_split(runner.cfg): runner._test_loop}
     if is_training:
         loops = dict(training=runner.train_loop, validation=runner.val_loop)
     loaders = {name: x.dataloader for name, x in loops.items() if x}

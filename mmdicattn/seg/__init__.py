@@ -3,7 +3,6 @@
 from mmdicattn.io.transforms import LoadCrop, LoadImage, LoadMask, Resize
 
 from .camvid import CamVidDataset
-from .crop import RandomCrop
 from .dubai import DubaiDataset
 from .folder import SegFolder
 from .heads import (
@@ -18,6 +17,7 @@ from .metric import IoUMetric
 from .preprocessor import BandPreprocessor
 from .pyramid_head import PyramidHead
 from .segmentor import EncoderDecoder, SegTTAModel
+from .transforms import PackSegInputs, RandomCrop
 
 __all__ = [
     'BandPreprocessor',
@@ -34,6 +34,7 @@ __all__ = [
     'LoadImage',
     'LoadMask',
     'LovaszLoss',
+    'PackSegInputs',
     'PyramidHead',
     'RandomCrop',
     'Resize',

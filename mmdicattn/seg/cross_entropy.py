@@ -7,9 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from mmdicattn.inference.logits import (
+    CACHED_LOGITS,
+    best_class,
+    nonzero_blocks,
+    resize_matrix,
+)
 from mmdicattn.ops.modes import no_autocast, widen
-
-from .maps import CACHED_LOGITS, best_class, nonzero_blocks, resize_matrix
 
 _LOG2_E = math.log2(math.e)
 

@@ -1,9 +1,9 @@
 """A folder of images, and a folder of their masks."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from statistics import median_low
 from typing import Any
 
 from mmseg.datasets import BaseSegDataset, LoadAnnotations
@@ -11,8 +11,10 @@ from mmseg.datasets import BaseSegDataset, LoadAnnotations
 from mmdicattn.io.encoding import Encoding
 from mmdicattn.io.folders import Rule, find_split
 from mmdicattn.io.problems import BadData, raise_problems
-from mmdicattn.io.rasters import stored_shape
+from mmdicattn.io.reader import open_image
 from mmdicattn.registry import DATASETS
+
+_MAX_HEADERS = 512
 
 
 @DATASETS.register_module()
@@ -30,6 +32,7 @@ class SegFolder(BaseSegDataset):
         patterns: In place of tags, the paths of the images and of the masks
             below their folders, such as ``('*.jpg', '*_mask.png')``. A pair's
             stars stand for the same text. The folders may be one.
+        exclude: A list of the images to leave out, such as the validation's.
         **kwargs: Those of mmseg's ``BaseSegDataset``: ``data_prefix`` for
             the folders, ``metainfo`` for the classes and their palette, and
             ``ann_file`` for a list of the images to use.
@@ -44,6 +47,7 @@ class SegFolder(BaseSegDataset):
         encoding: Mapping[str, Any] | None = None,
         tags: Sequence[str] = ('', ''),
         patterns: Sequence[str] | None = None,
+        exclude: str | None = None,
         lazy_init: bool = False,
         **kwargs: Any,
     ) -> None:
@@ -59,33 +63,35 @@ class SegFolder(BaseSegDataset):
                 "LoadAnnotations would not heed SegFolder's encoding. Put "
                 'mmdicattn.LoadMask in its place.'
             )
-        self._rule = Rule(tags, patterns)
-        self._encoding = Encoding(self._metainfo['palette'], **encoding or {})
+        self._rule, self.exclude = Rule(tags, patterns), exclude
+        palette, names = map(self._metainfo.get, ['palette', 'classes'])
+        self._encoding = Encoding(palette, names=names, **encoding or {})
         self.ignore_index = self._encoding.ignore_index
         # Checkpoints keep it, for `predict`.
         self._metainfo['mask_encoding'] = self._encoding.settings()
         self.METAINFO = self._metainfo  # mmseg's tools read the classes here.
         if not lazy_init:
             self.full_init()
-            self._record_image_size()
+            self._record_image_sizes()
 
-    def _record_image_size(self) -> None:
-        """By this, ``predict`` tells that an image is unusually large."""
+    def _record_image_sizes(self) -> None:
+        """By these, ``predict`` tells that an image is of an unusual size."""
         sizes = []
-        for index in range(0, len(self), max(len(self) // 9, 1)):
+        for index in range(0, len(self), len(self) // _MAX_HEADERS + 1):
             with suppress(BadData):  # It is reported when it is read.
-                path = Path(self.get_data_info(index)['img_path'])
-                sizes.append(sorted(stored_shape(path)))
+                path = self.get_data_info(index)['img_path']
+                sizes.append(sorted(open_image(path).shape))
         if sizes:
-            self._metainfo['image_size'] = median_low(sizes)
+            ends = (end(sizes, key=math.prod) for end in (min, max))
+            self._metainfo['image_sizes'] = [*ends]
 
     def load_data_list(self) -> list[dict[str, Any]]:
         images = Path(self.data_prefix['img_path'])
         return self._pair(images, Path(self.data_prefix['seg_map_path']))
 
     def _pair(self, images: Path, masks: Path) -> list[dict[str, Any]]:
-        listing = Path(self.ann_file) if self.ann_file else None
-        split, problems = find_split(images, masks, listing, self._rule)
+        lists = (Path(x) if x else None for x in (self.ann_file, self.exclude))
+        split, problems = find_split(images, masks, self._rule, *lists)
         self.on_problems(problems)
         return [
             dict(

@@ -15,6 +15,7 @@ from mmdicattn.layers import DicAttn2d
 from mmdicattn.registry import MODELS
 
 from . import losses
+from .areas import MatchAreasMixin
 from .cross_entropy import enlarged_cross_entropy
 
 _CROSS_ENTROPIES = CrossEntropyLoss, losses.CrossEntropyLoss
@@ -92,8 +93,8 @@ def _class_weights(criterion: Any, logits: Tensor) -> Tensor | None:
 
 
 @MODELS.register_module()
-class FCNHead(FastLossMixin, decode_heads.FCNHead):
-    """mmseg's ``FCNHead``, with a cheaper loss and the same arguments."""
+class FCNHead(MatchAreasMixin, FastLossMixin, decode_heads.FCNHead):
+    """mmseg's ``FCNHead``, with a cheaper loss and ``match_areas``."""
 
 
 @MODELS.register_module()

@@ -1,34 +1,74 @@
-"""mmseg's ``IoUMetric``, which also names the classes that a model misses."""
+"""mmseg's ``IoUMetric``, on exact counts."""
 
 import logging
+from collections.abc import Sequence
 from typing import Any
 
-from mmengine.logging import print_log
+import numpy as np
+import torch
+from mmengine.logging import MessageHub, print_log
 from mmseg import evaluation
 
+from mmdicattn.compat.patching import replaced
+from mmdicattn.engine.confusion import Confusion
+from mmdicattn.engine.data_check import TRAINED_CLASSES
 from mmdicattn.io.problems import abbreviate
 from mmdicattn.registry import METRICS
 
 
 @METRICS.register_module()
 class IoUMetric(evaluation.IoUMetric):
-    """It takes mmseg's arguments, and warns of classes never predicted."""
+    """Counts in integers, where mmseg's float32 stops at 16.8 million.
+
+    Args:
+        score_absent: Whether a class that the data lacks counts as 0 once it
+            is predicted, as in mmseg and so in published scores. By default
+            a mean covers the classes of the true labels, and so is always of
+            the same ones.
+        **kwargs: The arguments of mmseg's.
+    """
+
+    def __init__(
+        self, *args: Any, score_absent: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.score_absent = score_absent
+
+    def process(self, data_batch: Any, data_samples: Sequence[Any]) -> None:
+        count = len(self.dataset_meta['classes'])
+        for sample in [] if self.format_only else data_samples:
+            maps = sample['gt_sem_seg']['data'], sample['pred_sem_seg']['data']
+            self.results.append(Confusion.of(*maps, count, self.ignore_index))
+        with replaced(self, format_only=True):  # It writes any label maps.
+            super().process(data_batch, data_samples)
 
     def compute_metrics(self, results: list[Any]) -> dict[str, float]:
-        metrics = super().compute_metrics(results)
-        if not self.format_only:
-            _, _, predicted, true = map(sum, zip(*results, strict=True))
-            classes = zip(
-                self.dataset_meta['classes'], predicted, true, strict=True
-            )  # type: ignore[call-overload]
-            if missed := [
-                repr(x) for x, found, due in classes if due and not found
-            ]:
-                print_log(
-                    f'The model never predicts {abbreviate(missed, 12)}. If '
-                    'that lasts, train for longer, at a larger scale, or with '
-                    'a higher class_weight.',
-                    'current',
-                    logging.WARNING,
-                )
+        if self.format_only:
+            return super().compute_metrics(results)
+        right, true, predicted = Confusion.total(results).areas()
+        if not self.score_absent:
+            predicted = predicted * (true > 0)
+        areas = right, true + predicted - right, predicted, true
+        exact = tuple(torch.from_numpy(x).double() for x in areas)
+        metrics = super().compute_metrics([exact])
+        if not self.score_absent:
+            self._explain_missed(np.flatnonzero((true > 0) & (predicted == 0)))
         return metrics
+
+    def _explain_missed(self, missed: np.ndarray) -> None:
+        hub = MessageHub.get_current_instance()
+        trained = hub.get_info(TRAINED_CLASSES, missed)
+        advice = {
+            'No training crop has had a pixel of that: label some.': (
+                np.setdiff1d(missed, trained)
+            ),
+            'If that lasts, train for longer, or at a larger scale.': (
+                np.intersect1d(missed, trained)
+            ),
+        }
+        for text, labels in advice.items():
+            if names := [
+                repr(self.dataset_meta['classes'][x]) for x in labels
+            ]:
+                message = f'The model never predicts {abbreviate(names, 12)}.'
+                print_log(f'{message} {text}', 'current', logging.WARNING)

@@ -12,11 +12,12 @@ from mmdicattn.models.conv_norm import ConvNorm, depthwise
 from mmdicattn.models.pyramid import BATCH_NORM
 from mmdicattn.registry import MODELS
 
+from .areas import MatchAreasMixin
 from .heads import FastLossMixin
 
 
 @MODELS.register_module()
-class PyramidHead(FastLossMixin, BaseDecodeHead):
+class PyramidHead(MatchAreasMixin, FastLossMixin, BaseDecodeHead):
     """Adds each map to the next finer one, and classifies the finest.
 
     A map keeps its own width, so that the large ones stay narrow and cheap.
@@ -24,8 +25,9 @@ class PyramidHead(FastLossMixin, BaseDecodeHead):
     Args:
         in_channels: The maps' widths, from fine to coarse.
         channels: Narrower maps are widened to this.
-        **kwargs: The other arguments of mmseg's ``BaseDecodeHead``. By
-            default it reads the first maps, with BatchNorm and no dropout.
+        **kwargs: ``match_areas``, and the other arguments of mmseg's
+            ``BaseDecodeHead``. By default it reads the first maps, with
+            BatchNorm and no dropout.
     """
 
     def __init__(
@@ -36,7 +38,7 @@ class PyramidHead(FastLossMixin, BaseDecodeHead):
                 'PyramidHead joins several maps, so in_channels lists their '
                 f'widths, got {in_channels!r}. For one, use FCNHead.'
             )
-        defaults = dict(
+        defaults: dict[str, Any] = dict(
             in_index=list(range(len(in_channels))),
             input_transform='multiple_select',
             norm_cfg=dict(BATCH_NORM),

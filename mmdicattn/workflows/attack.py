@@ -8,15 +8,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from mmdicattn.runtime.config import (
-    ConfigLike,
-    config_name,
-    is_detector,
-    is_segmenter,
-)
+from mmdicattn.inference.configs import CLASSIFICATION, require_task, task_of
+from mmdicattn.runtime.config import ConfigLike
 from mmdicattn.runtime.data_folders import require_data_folders
 from mmdicattn.runtime.launch import launch
-from mmdicattn.runtime.pipelines import refuse_clouds
 from mmdicattn.runtime.runner import running
 
 from .test import check_out, scoring_config
@@ -61,12 +56,7 @@ def attack(
     arguments = dict(locals(), **options)
     del arguments['options']
     cfg = scoring_config(config, checkpoint, **options)
-    if is_segmenter(cfg) or is_detector(cfg):
-        raise ValueError(
-            f'Only a classifier can be attacked, and {config_name(config)} '
-            f'is a config of {cfg.default_scope}.'
-        )
-    refuse_clouds(cfg, 'attack')
+    require_task(task_of(cfg), 'attack', CLASSIFICATION)
     cfg.test_cfg.type = 'mmdicattn.AttackLoop'
     for name in ('fgsm_eps', 'eps', 'steps', 'queries', 'seed'):
         if arguments[name] is not None:

@@ -24,11 +24,12 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from torch import Tensor
 
+from mmdicattn.inference.predictor import Predictor
 from mmdicattn.io.writer import Writer
 from mmdicattn.layers import DicAttn
 from mmdicattn.runtime.config import load_config
 from mmdicattn.runtime.device import choose_device
-from mmdicattn.runtime.predictor import Predictor
+from mmdicattn.runtime.load import load
 from mmdicattn.runtime.runner import running
 from mmdicattn.shipped import SHIPPED
 
@@ -92,7 +93,7 @@ def demo(
             runner.register_hook(progress)
             runner.train()
         checkpoint = find_latest_checkpoint(cfg.work_dir)
-        predictor = Predictor(cfg, checkpoint, device)
+        predictor = load(checkpoint, cfg, device=device)
         with writer.file(figure) as path:
             _draw_figure(predictor, scenes / 'val', path)
 
@@ -213,11 +214,12 @@ def _predict(
         weights = layer.attention_map(*args).mT.unflatten(2, args[1])
         maps.append(F.interpolate(weights, SIZE)[0].cpu().numpy())
 
-    layer = predictor.model.backbone.layers[-1].attn
+    backend: Any = predictor.backend
+    layer = backend.model.backbone.layers[-1].attn
     with ExitStack() as hooks:
         if isinstance(layer, DicAttn):
             hooks.enter_context(layer.register_forward_pre_hook(keep_maps))
-        labels = predictor.labels(image)
+        labels = predictor(image)
     return labels, maps[:1]
 
 
@@ -231,7 +233,7 @@ def _closest_atom(maps: np.ndarray, region: np.ndarray) -> int:
 def _draw_figure(predictor: Predictor, scenes: Path, path: Path) -> None:
     """Draw the inputs, labels, predictions and atom maps of a few scenes."""
     files = sorted((scenes / 'images').glob('*.png'))
-    images = [mmcv.imread(file) for file in files]
+    images = [mmcv.imread(file, channel_order='rgb') for file in files]
     truth = np.stack(
         [mmcv.imread(scenes / 'labels' / f.name, 'unchanged') for f in files]
     )
@@ -241,7 +243,7 @@ def _draw_figure(predictor: Predictor, scenes: Path, path: Path) -> None:
 
     colours = np.array(PALETTE, np.uint8)
     columns = {
-        'input': np.stack(images)[..., ::-1],
+        'input': np.stack(images),
         'labels': colours[truth],
         'prediction': colours[predictions],
     }

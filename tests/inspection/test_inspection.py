@@ -11,8 +11,8 @@ from mmengine.structures import BaseDataElement
 
 from mmdicattn import DicAttn
 from mmdicattn.inspection.inspector import build_inspector
-from mmdicattn.inspection.recording import isolated_eval
 from mmdicattn.inspection.report import Report
+from mmdicattn.models.isolation import isolated_eval
 from mmdicattn.ops.reference import _attend, exact_codes
 
 DIC = dict(type='mmdicattn.DicAttn', num_atoms=12, steps=60)

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from mmdicattn.inference.logits import window_starts
 from mmdicattn.io.tiles import Overview, Tiling, chunks, shape_of
-from mmdicattn.ops.sliding import window_starts
 
 
 def random_case(seed):

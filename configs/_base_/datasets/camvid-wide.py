@@ -2,7 +2,7 @@
 _base_ = ['./camvid.py']
 
 train_pipeline = [
-    dict(type='mmdicattn.LoadImage', cache=True),
+    dict(type='mmdicattn.LoadImage'),
     dict(type='LoadAnnotations'),
     dict(
         type='RandomResize',

@@ -1,7 +1,7 @@
 # The model sees the scenes at half size; scores use the full-size labels.
 train_pipeline = [
-    dict(type='mmdicattn.LoadImage', cache=True),
-    dict(type='mmdicattn.LoadMask', cache=True),
+    dict(type='mmdicattn.LoadImage'),
+    dict(type='mmdicattn.LoadMask'),
     dict(
         type='RandomChoice',
         transforms=[

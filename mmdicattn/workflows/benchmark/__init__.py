@@ -14,14 +14,13 @@ from mmengine.config import Config, ConfigDict
 from mmengine.logging import MMLogger
 from mmengine.registry import init_default_scope
 
+from mmdicattn.inference.configs import CLOUDS, SEGMENTATION, task_of
 from mmdicattn.runtime.config import (
     ConfigLike,
     config_name,
-    is_segmenter,
     load_config,
 )
 from mmdicattn.runtime.device import choose_device
-from mmdicattn.runtime.pipelines import takes_clouds
 from mmdicattn.validation import check_counts
 from mmdicattn.workflows.export import require_onnx
 
@@ -155,7 +154,7 @@ def benchmark(
                 f'{name} has default_scope={cfg.get("default_scope")!r}, '
                 'but only configs of mmseg and mmpretrain can be timed.'
             )
-        if takes_clouds(cfg):
+        if task_of(cfg) == CLOUDS:
             _refuse('is for images. Clouds take --points', size=size)
             _refuse('is for images', onnx=onnx or None)
         else:
@@ -243,13 +242,13 @@ def _benchmark_config(
     MMLogger.get_current_instance().setLevel(logging.WARNING)
     titles = {name: baselines.TITLES.get(name, name) for name in rows}
     reference = next((name for name in rows if name != 'config'), '')
-    if takes_clouds(cfg):
+    if task_of(cfg) == CLOUDS:
         titles[models.GROUPING] = 'Sampling and neighbour search alone'
     records: list[Record] = []
     for shape in shapes:
         for part, modes in modes_by_part.items():
             heading = f'The {part} on {"x".join(map(str, shape))}'
-            if part == 'model' and is_segmenter(cfg):
+            if part == 'model' and task_of(cfg) == SEGMENTATION:
                 heading += f', test mode {cfg.model.test_cfg.mode!r}'
             print(f'{heading}\n', flush=True)
             found = [

@@ -6,12 +6,12 @@ from typing import Any
 
 from mmengine.config import Config, ConfigDict
 
+from mmdicattn.inference.configs import SEGMENTATION, task_of
 from mmdicattn.registry import MODELS
 from mmdicattn.runtime.config import (
     ConfigLike,
     config_name,
     config_stem,
-    is_segmenter,
     load_config,
 )
 
@@ -52,7 +52,7 @@ def model_and_baselines(cfg: Config) -> dict[str, ConfigDict]:
     models['sa'] = _with_mixer(cfg.model, 'mmdicattn.SelfAttention')
     if kind == 'mmdicattn.PCT':
         models['offset'] = _with_mixer(cfg.model, 'mmdicattn.OffsetAttention')
-    if is_segmenter(cfg):
+    if task_of(cfg) == SEGMENTATION:
         models['stock'] = _stock_segmenter(cfg.model)
     return models
 

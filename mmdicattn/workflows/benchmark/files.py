@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,11 +16,11 @@ from mmengine.config import Config
 from mmengine.registry import MODELS, init_default_scope
 
 from mmdicattn.compat.config_text import config_text
-from mmdicattn.io.tiff import INSTALL, gdal, spans
+from mmdicattn.inference.configs import SEGMENTATION
+from mmdicattn.inference.spec import ModelSpec
+from mmdicattn.io.reader import gdal, spans
 from mmdicattn.io.tiles import chunks, shape_of
-from mmdicattn.runtime.config import is_segmenter
 from mmdicattn.runtime.errors import exit_on_mistake
-from mmdicattn.runtime.pipelines import dataset_of, reading_of
 from mmdicattn.workflows.predict import predict
 
 from . import report
@@ -39,10 +38,8 @@ def check_files(cfg: Config, names: Sequence[str]) -> None:
                 '--files takes a side and a format, such as 6144.tif or '
                 f'16384.png, got {name!r}.'
             )
-        if name.endswith('.tif') and not find_spec('rasterio'):
-            raise ValueError(f'--files {name} needs rasterio. {INSTALL}')
-    reading = reading_of(dataset_of(cfg, 'test', 'val'))
-    if not is_segmenter(cfg) or reading.dtype or reading.bands:
+    spec = ModelSpec.from_config(cfg)
+    if spec.task != SEGMENTATION or spec.bands.dtype or spec.bands.bands:
         raise ValueError('--files needs a segmenter of colour pictures.')
 
 

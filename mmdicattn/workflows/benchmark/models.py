@@ -18,10 +18,15 @@ from mmengine.structures import PixelData
 from torch import Tensor
 
 from mmdicattn.engine.param_groups import merge_groups
-from mmdicattn.ops.sliding import window_starts
-from mmdicattn.runtime.config import is_segmenter
+from mmdicattn.inference.configs import (
+    CLOUDS,
+    SEGMENTATION,
+    dataset_of,
+    task_of,
+    type_name,
+)
+from mmdicattn.inference.logits import window_starts
 from mmdicattn.runtime.data_folders import require_data_folders
-from mmdicattn.runtime.pipelines import dataset_of, takes_clouds, type_name
 
 from .measure import (
     DTYPES,
@@ -49,7 +54,7 @@ def input_shapes(
     points: Sequence[int] | None,
 ) -> list[Shape]:
     batch = (cfg.get('train_dataloader') or {}).get('batch_size', 1)
-    if takes_clouds(cfg):
+    if task_of(cfg) == CLOUDS:
         return [(batch, N, 3) for N in points or [_training_points(cfg)]]
     channels = cfg.model.backbone.get('in_channels', 3)
     return [
@@ -103,7 +108,7 @@ def measure_models(
             record.parameters, record.macs = _count(model_cfg, part, shape)
         prepare = partial(build, model_cfg, shape, mode, settings)
         jobs.append(Job(record, prepare))
-    if takes_clouds(cfg):
+    if task_of(cfg) == CLOUDS:
         prepare = partial(_grouping_step, cfg.model, shape, settings)
         jobs.append(Job(Record(GROUPING, part, shape, mode), prepare))
     measure(jobs, settings)
@@ -184,7 +189,7 @@ def _model_step(
     set_mode(model, mode, settings)
     if getattr(model.data_preprocessor, 'size', None):
         model.data_preprocessor.size = shape[2:]
-    batch = _random_batch(shape, is_segmenter(cfg))
+    batch = _random_batch(shape, task_of(cfg) == SEGMENTATION)
     if mode == 'training':
         train = _make_trainer(model, cfg, settings)
         return lambda: train(batch())

@@ -12,10 +12,18 @@ from mmengine.registry import DATASETS, init_default_scope
 from rich.console import Console
 from rich.progress import track
 
+from mmdicattn.inference.configs import (
+    CLASSIFICATION,
+    CLOUDS,
+    SEGMENTATION,
+    head_of,
+    require_task,
+    task_of,
+)
+from mmdicattn.io.copies import SAME, Fingerprint, exact_copies, shared_between
 from mmdicattn.io.dataset_checker import (
     ClassCounts,
     DatasetChecker,
-    Sample,
     topk_problems,
 )
 from mmdicattn.io.folders import walk
@@ -58,8 +66,9 @@ def check_data(
     cfg = load_config(config, cfg_options)
     name = Path(cfg.filename or 'config').stem
     work_dir = cfg.get('work_dir') or f'work_dirs/{name}'
-    if cfg.get('default_scope') not in ('mmseg', 'mmpretrain'):
-        raise ValueError('check-data serves segmenters and classifiers.')
+    require_task(
+        task_of(cfg), 'check-data', SEGMENTATION, CLASSIFICATION, CLOUDS
+    )
     if out and Path(out).suffix.lower() != '.png':
         raise ValueError(f'--out must end in .png, got {out}.')
     require_data_folders(cfg, 'train', 'val', 'test')
@@ -97,15 +106,13 @@ class _Report:
         self.num_problems = 0
         self.datasets: list[Any] = []
         self.sheet = Sheet()
-        head = cfg.model.get('decode_head') or cfg.model.get('head') or {}
-        self._head = head[-1] if isinstance(head, Sequence) else head
+        self._head = head_of(cfg)
         metrics = cfg.get('val_evaluator') or []
         self._metrics = [metrics] if isinstance(metrics, Mapping) else metrics
         self._classes: list[str] = []
         self._counts: dict[str, ClassCounts] = {}  # By split.
-        self._duplicates: list[str] = []
-        # The split, name and labels' hash of the first sample with a content.
-        self._seen: dict[bytes, tuple[str, str, bytes]] = {}
+        # Each sample's split, name, fingerprint and the hash of its labels.
+        self._seen: list[tuple[str, str, Fingerprint, bytes]] = []
 
     def check_dataset(self, split: str, cfg: Mapping[str, Any]) -> None:
         dataset = self._build(cfg)
@@ -124,7 +131,9 @@ class _Report:
             with catch_bad_data(self._add_problem):
                 sample = checker.read(index)
                 self._add_problems(sample.warnings)
-                self._find_duplicate(split, sample)
+                if sample.fingerprint:
+                    entry = sample.fingerprint, _digest(sample.labels)
+                    self._seen.append((split, sample.name, *entry))
                 self.sheet.offer(split, sample, dataset, index)
         self._add_problems(checker.dataset_warnings())
 
@@ -157,8 +166,9 @@ class _Report:
         yield ''
 
     def warnings(self) -> Iterator[str]:
-        yield from self._duplicates[:MAX_LISTED]
-        if more := self._duplicates[MAX_LISTED:]:
+        duplicates = [*self._duplicates()]
+        yield from duplicates[:MAX_LISTED]
+        if more := duplicates[MAX_LISTED:]:
             yield f'There are {len(more)} more duplicates.'
         for split, counts in self._counts.items():
             absent = np.flatnonzero(counts.labels[:-1] == 0)
@@ -188,23 +198,22 @@ class _Report:
         dataset.full_init()
         return dataset
 
-    def _find_duplicate(self, split: str, sample: Sample) -> None:
-        if sample.content is None:
+    def _duplicates(self) -> Iterator[str]:
+        if not self._seen:
             return
-        labels = b'' if sample.labels is None else _digest(sample.labels)
-        first_split, first_name, first_labels = self._seen.setdefault(
-            _digest(sample.content), (split, sample.name, labels)
+        splits, names, prints, labels = zip(*self._seen, strict=True)
+        is_training = [split == 'train' for split in splits]
+        harms = dict.fromkeys(
+            shared_between(is_training, prints, SAME), 'the score flatters'
         )
-        if first_labels != labels:
-            harm = 'their labels differ'
-        elif first_split != split:
-            harm = 'the score flatters'
-        else:
-            return
-        self._duplicates.append(
-            f'{first_name} ({first_split}) and {sample.name} ({split}) are '
-            f'duplicates, and {harm}. Remove one.'
-        )
+        for i, j in exact_copies(prints):
+            if labels[i] != labels[j]:
+                harms[i, j] = 'their labels differ'
+        for (i, j), harm in harms.items():
+            yield (
+                f'{names[i]} ({splits[i]}) and {names[j]} ({splits[j]}) are '
+                f'duplicates, and {harm}. Remove one.'
+            )
 
 
 def _dataset_configs(cfg: Config) -> Iterator[tuple[str, Mapping[str, Any]]]:
@@ -222,21 +231,22 @@ def _dataset_configs(cfg: Config) -> Iterator[tuple[str, Mapping[str, Any]]]:
             seen.append(files)
 
 
-def _digest(array: np.ndarray) -> bytes:
-    content = np.ascontiguousarray(array)
-    digest = hashlib.sha256(str(content.shape).encode())
-    digest.update(content.data)
-    return digest.digest()[:12]
+def _digest(labels: np.ndarray | None) -> bytes:
+    content = b'' if labels is None else labels.tobytes()
+    return hashlib.sha256(content).digest()[:12]
 
 
 def _unused_files(datasets: Sequence[Any]) -> Iterator[str]:
     """Find masks without an image, and images that no split lists."""
-    roots, used = set(), set()
+    roots: set[Path] = set()
+    used: set[Path] = set()
     for dataset in datasets:
         if not hasattr(dataset, 'on_problems'):
             continue
         roots.update(dataset.data_prefix.values())
-        used.add(str(Path(dataset.ann_file)))
+        used.update(
+            str(Path(x or '')) for x in (dataset.ann_file, dataset.exclude)
+        )
         for info in dataset.data_list:
             used.update([info['img_path'], info.get('seg_map_path')])
     for root in map(Path, sorted(roots)):

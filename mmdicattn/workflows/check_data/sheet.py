@@ -31,15 +31,15 @@ class Sheet:
     def offer(
         self, split: str, sample: Sample, dataset: Any, index: int
     ) -> None:
-        image, labels = sample.content, sample.labels
-        if image is None or image.ndim != 3 or labels is None:
+        image, labels = sample.preview, sample.labels
+        if image is None or labels is None:
             return
         stride = math.ceil(len(dataset) / _COLUMNS)
         is_wanted = index % stride == 0 or sample.has_new_class
         if not is_wanted or len(self._samples[split]) >= _MAX_SAMPLES:
             return
-        is_file = Path(sample.name).is_file()  # Arrays are RGB already.
-        tile = fit(as_picture(image) if is_file else image, *_TILE)
+        is_rgb = image.dtype == np.uint8 and image.shape[2] == 3
+        tile = fit(image if is_rgb else as_picture(image), *_TILE)
         name, metainfo = Path(sample.name).name, dataset.metainfo
         classes = metainfo.get('classes') or []
         if labels.ndim:

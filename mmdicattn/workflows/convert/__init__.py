@@ -12,11 +12,12 @@ from mmengine.config import Config
 from mmengine.registry import DefaultScope
 
 from mmdicattn.compat.config_text import config_text
-from mmdicattn.inspection.recording import fork_random_states
-from mmdicattn.io.images import find_images
+from mmdicattn.inference.configs import SEGMENTATION, task_of
+from mmdicattn.io.folders import find_images
 from mmdicattn.io.writer import Writer
+from mmdicattn.models.isolation import fork_random_states
 from mmdicattn.registry import MODELS
-from mmdicattn.runtime.config import ConfigLike, is_segmenter, load_config
+from mmdicattn.runtime.config import ConfigLike, load_config
 from mmdicattn.runtime.device import choose_device
 from mmdicattn.validation import check_counts
 from mmdicattn.workflows.config_files import config_files
@@ -146,7 +147,7 @@ def convert(
         parts += sorted({key.split('.')[0] for key in heads})
         left_out = vit.others.keys() - heads.keys()
         lines = outputs.summary(parts, left_out, layer, kept, depth)
-        if not is_segmenter(cfg):
+        if task_of(cfg) != SEGMENTATION:
             lines.append('The head reads pooled patches, not a class token.')
         report = '\n'.join([f'Source: {source}', *lines, *table]) + '\n'
         (scratch / outputs.REPORT).write_text(report, 'utf-8')

@@ -5,7 +5,7 @@ import math
 import random
 import warnings
 from collections.abc import Callable, Sequence
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,18 +13,15 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from mmengine.config import Config
-from mmengine.dataset import pseudo_collate
+from mmengine.dataset import Compose, pseudo_collate
 from PIL import Image
 from torch import Tensor
 
-from mmdicattn.io.problems import abbreviate
-from mmdicattn.io.rasters import try_load_image
-from mmdicattn.runtime.pipelines import (
-    dataset_of,
-    image_pipeline,
-    outputs_rgb,
-    reading_of,
-)
+from mmdicattn.inference.configs import dataset_of
+from mmdicattn.inference.spec import ModelSpec
+from mmdicattn.io.problems import BadData, abbreviate
+from mmdicattn.io.raster import Raster
+from mmdicattn.io.reader import open_image
 
 _DEFAULT_TOKENS, _MIN_CROPS = 100_000, 128
 _FEW_IMAGES = 32
@@ -40,24 +37,25 @@ class Crops(NamedTuple):
 
 def pipeline_size(cfg: Config) -> tuple[int, int]:
     """Return the size of a blank image after the training pipeline."""
-    dataset = dataset_of(cfg, 'train')
     size = cfg.model.backbone.get('img_size') or 512
     size = size if isinstance(size, Sequence) else (size, size)
     image = _with_blank_labels(np.zeros((*size, 3), np.uint8))
-    return image_pipeline(dataset)(image)['inputs'].shape[-2:]
+    return _pipeline(cfg)(image)['inputs'].shape[-2:]
 
 
 def draw_crops(
     paths: list[Path], cfg: Config, model: Any, count: int | None
 ) -> Crops:
     """Hold out an eighth of the images, and crop both parts."""
-    dataset = dataset_of(cfg, 'train')
-    pipeline, size = image_pipeline(dataset), cfg.model.backbone.img_size
-    reading = reading_of(dataset)
-    read: Any = partial(try_load_image, reading=reading)
+    spec = ModelSpec.from_config(cfg, splits=['train'])
+    pipeline, size = _pipeline(cfg), cfg.model.backbone.img_size
+
+    def read(path: Path) -> Any:
+        with suppress(BadData):
+            return Raster(open_image(path), spec.bands).read().values
 
     def crop(image: np.ndarray) -> Tensor:
-        if outputs_rgb(dataset):
+        if spec.is_rgb:
             image = image[..., ::-1].copy()
         batch = pseudo_collate([pipeline(_with_blank_labels(image))])
         inputs = model.data_preprocessor(batch, False)['inputs'][0]
@@ -77,6 +75,12 @@ def draw_crops(
         f'Fitted on {count} crops of {min(len(paths) - held_out, count)} '
         f'images. Errors are on {"other" if held_out else "the same"} images.',
     )
+
+
+def _pipeline(cfg: Config) -> Compose:
+    """Return the training's steps, for an image that is already read."""
+    pack = dataset_of(cfg, 'train').pipeline[-1]
+    return Compose([*ModelSpec.from_config(cfg, splits=['train']).steps, pack])
 
 
 def _usable_images(

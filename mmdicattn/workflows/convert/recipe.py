@@ -13,9 +13,9 @@ from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import MODELS
 from torch import Tensor
 
+from mmdicattn.inference.configs import SEGMENTATION, task_of, type_name
+from mmdicattn.inference.spec import ModelSpec
 from mmdicattn.layers import DicAttn
-from mmdicattn.runtime.config import is_segmenter
-from mmdicattn.runtime.pipelines import dataset_of, outputs_rgb, type_name
 
 from .crops import pipeline_size
 from .sources.source import Source
@@ -53,7 +53,7 @@ def training_size(cfg: Config, source: Source) -> tuple[int, int]:
     H, W = _preprocessor(cfg).get('size') or pipeline_size(cfg)
     patch = source.backbone['patch_size']
     size = math.ceil(H / patch) * patch, math.ceil(W / patch) * patch
-    if size != (H, W) and is_segmenter(cfg):
+    if size != (H, W) and task_of(cfg) == SEGMENTATION:
         warnings.warn(
             f"The config's crop of {H}x{W} is not a multiple of the "
             f"source's {patch}-pixel patches, which shifts the class maps a "
@@ -75,13 +75,15 @@ def set_backbone(cfg: Config, source: Source) -> None:
         model.pop(key, None)
     cfg.load_from, cfg.resume = None, False
 
-    if not is_segmenter(cfg):
+    if task_of(cfg) != SEGMENTATION:
         _pool_patches(model)
     _set_width(model, source.backbone['embed_dims'])
     preprocessor = _preprocessor(cfg)
     preprocessor.pop('rgb_to_bgr', None)
-    is_bgr = not outputs_rgb(dataset_of(cfg, 'train'))
-    preprocessor['bgr_to_rgb' if is_segmenter(cfg) else 'to_rgb'] = is_bgr
+    is_bgr = not ModelSpec.from_config(cfg, splits=['train']).is_rgb
+    preprocessor[
+        'bgr_to_rgb' if task_of(cfg) == SEGMENTATION else 'to_rgb'
+    ] = is_bgr
     if source.mean is not None:
         preprocessor.update(mean=source.mean, std=source.std)
 
@@ -135,7 +137,11 @@ def set_teacher(cfg: Config, teacher: Any, checkpoint: Path) -> None:
 def _preprocessor(cfg: Config) -> Any:
     """Return the data preprocessor, moving a top-level one into the model."""
     if cfg.model.get('data_preprocessor') is None:
-        default = dict(type='SegDataPreProcessor') if is_segmenter(cfg) else {}
+        default = (
+            dict(type='SegDataPreProcessor')
+            if task_of(cfg) == SEGMENTATION
+            else {}
+        )
         cfg.model.data_preprocessor = cfg.pop('data_preprocessor', default)
     return cfg.model.data_preprocessor
 

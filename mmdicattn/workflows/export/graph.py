@@ -1,151 +1,109 @@
-"""The module that is traced for ONNX, and the metadata that describes it."""
+"""The network that is traced for ONNX, and the metadata that describes it."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mmdicattn.compat.colours import swaps_channels
-from mmdicattn.engine.tiled_loops import model_bytes
+from mmdicattn.inference.configs import SEGMENTATION, type_name
+from mmdicattn.inference.spec import ModelSpec
+from mmdicattn.inference.torch_backend import bytes_per_pixel
 from mmdicattn.models.stems import pad_to_multiple
-from mmdicattn.runtime.pipelines import outputs_rgb, type_name
-from mmdicattn.runtime.predictor import Predictor
 
 Metadata = dict[str, Any]
 Size = tuple[int, int]
 
-# The graph's input replaces these steps of a test pipeline.
-_SKIPPED = ('Load', 'Pack', 'FileToRGB')
 
+class Network(nn.Module):
+    """The model with its normalising and padding, traceable at any size."""
 
-class Graph(nn.Module):
-    """The model with its preprocessing, traceable at a dynamic size."""
-
-    def __init__(self, predictor: Predictor) -> None:
+    def __init__(self, model: Any, spec: ModelSpec) -> None:
         super().__init__()
-        self.model = predictor.model
-        swaps = swaps_channels(self.model.data_preprocessor)
-        self.reverses = is_bgr(predictor) != swaps
+        self.model, self.spec = model, spec
+        self.reverses = is_bgr(spec) != swaps_channels(model.data_preprocessor)
 
     def forward(self, pixels: Tensor) -> Tensor:
+        """Take (B, H, W, bands) floats, in RGB order if they are colours."""
         preprocessor = self.model.data_preprocessor
-        x = pixels.float().permute(0, 3, 1, 2)
+        x = pixels.permute(0, 3, 1, 2)
         if self.reverses:
             x = x.flip(1)
         if hasattr(preprocessor, 'mean'):
             x = (x - preprocessor.mean) / preprocessor.std
-        if has_decode_head(self.model):
-            return self._segment(x)
+        if self.spec.task == SEGMENTATION:
+            return self._segment(x, preprocessor.pad_val)
         if (divisor := getattr(preprocessor, 'pad_size_divisor', 1)) > 1:
             x = pad_to_multiple(x, divisor, preprocessor.pad_value)
         return self.model(x, mode='tensor')
 
-    def _segment(self, x: Tensor) -> Tensor:
+    def padding_pixel(self) -> list[float]:
+        """Return the input that a segmenter normalises to its padding."""
         preprocessor = self.model.data_preprocessor
-        padding, (H, W) = _padding_config(self.model), x.shape[2:]
+        pixel = torch.full([self.spec.bands.channels], preprocessor.pad_val)
+        if hasattr(preprocessor, 'mean'):
+            pixel = (
+                pixel * preprocessor.std.ravel() + preprocessor.mean.ravel()
+            )
+        return (pixel.flip(0) if self.reverses else pixel).float().tolist()
+
+    def _segment(self, x: Tensor, fill: float) -> Tensor:
+        padding, (H, W) = self.spec.padding, x.shape[2:]
         if min_size := padding.get('size'):
             below = torch.sym_max(H, min_size[0]) - H
             right = torch.sym_max(W, min_size[1]) - W
-            x = F.pad(x, (0, right, 0, below), value=preprocessor.pad_val)
+            x = F.pad(x, (0, right, 0, below), value=fill)
         elif divisor := padding.get('size_divisor'):
-            x = pad_to_multiple(x, divisor, preprocessor.pad_val)
+            x = pad_to_multiple(x, divisor, fill)
         logits = F.interpolate(
             self.model(x, mode='tensor'),
             x.shape[2:],
             mode='bilinear',
-            align_corners=self.model.align_corners,
+            align_corners=self.spec.align_corners,
         )
         if not padding:
             return logits
         return F.pad(logits, (0, W - x.shape[3], 0, H - x.shape[2]))
 
 
-def is_bgr(predictor: Predictor) -> bool:
-    """Whether the pipeline's channels are the reverse of the graph's."""
-    return not (predictor.reading.dtype or outputs_rgb(predictor.dataset))
+def is_bgr(spec: ModelSpec) -> bool:
+    """Whether the model's pipeline has the reverse of the graph's channels."""
+    return not (spec.bands.dtype or spec.is_rgb)
 
 
-def has_decode_head(model: nn.Module) -> bool:
-    return hasattr(model, 'decode_head')
+def dataset_facts(spec: ModelSpec) -> dict[str, Any]:
+    """Return what OpenMMLab and the spec know as a ``dataset_meta``."""
+    facts = dict(
+        classes=[*spec.classes],
+        palette=spec.palette,
+        image_sizes=spec.image_sizes,
+        mask_encoding=spec.encoding,
+    )
+    return {key: value for key, value in facts.items() if value is not None}
 
 
-def _padding_config(segmentor: Any) -> dict[str, Any]:
-    """Return the ``size`` or ``size_divisor`` to pad test images to."""
-    return getattr(segmentor.data_preprocessor, 'test_cfg', None) or {}
-
-
-def dataset_facts(predictor: Predictor) -> dict[str, Any]:
-    """Return what ``predict`` needs to know of the data, in plain types."""
-    keys = 'classes', 'palette', 'image_size', 'mask_encoding'
-    return {
-        key: np.asarray(predictor.metainfo[key]).tolist()
-        for key in keys
-        if predictor.metainfo.get(key) is not None
-    }
-
-
-def collect_metadata(predictor: Predictor) -> Metadata:
-    model = predictor.model
-    if not (has_decode_head(model) or hasattr(model, 'head')):
+def check_exportable(model: Any, spec: ModelSpec) -> None:
+    if not (hasattr(model, 'decode_head') or hasattr(model, 'head')):
         raise ValueError(
             'Only segmenters and classifiers can be written as ONNX, and '
             f'this model is a {type(model).__name__}.'
         )
-    reading = predictor.reading
-    channels = getattr(model.backbone, 'in_channels', reading.channels)
-    if channels != reading.channels:
+    bands = spec.bands.channels
+    if (channels := getattr(model.backbone, 'in_channels', bands)) != bands:
         raise ValueError(
-            f'The pipeline reads {reading.channels} bands, but in_channels is '
+            f'The pipeline reads {bands} bands, but in_channels is '
             f'{channels}. Give mmdicattn.LoadImage a dtype and a fill.'
         )
-    metadata: Metadata = dict(
-        task='segmentation' if has_decode_head(model) else 'classification',
-        **dataset_facts(predictor),
-        preprocess=_remaining_steps(predictor),
-    )
-    if settings := {k: v for k, v in vars(reading).items() if v}:
-        metadata.update(reading=settings)
-    if has_decode_head(model):
-        is_sliding = model.test_cfg.get('mode') == 'slide'
-        padding = _padding_config(model)
-        metadata.update(
-            window=list(model.test_cfg['crop_size']) if is_sliding else None,
-            stride=list(model.test_cfg['stride']) if is_sliding else None,
-            size_divisor=padding.get('size_divisor') or 1,
-            align_corners=model.align_corners,
-        )
-        if predictor.scale:
-            metadata.update(scale=predictor.scale)
-        if box := model.test_cfg.get('box'):
-            metadata.update(box=list(box))
-        if box or is_sliding:
-            metadata.update(
-                model_bytes=model_bytes(model, reading.channels, 1)
-            )
-        if model.out_channels == 1:
-            metadata.update(threshold=model.decode_head.threshold)
-        _check_windows(metadata, padding.get('size'))
-    return metadata
-
-
-def _remaining_steps(predictor: Predictor) -> list[dict[str, Any]]:
-    steps = [{**x, 'type': type_name(x)} for x in predictor.dataset.pipeline]
-    if any(step['type'] == 'Normalize' for step in steps):
+    if 'Normalize' in map(type_name, spec.steps):
         raise ValueError(
             'The test pipeline has a Normalize step, but the graph takes '
             'plain pixels. Move its mean and std to model.data_preprocessor.'
         )
-    return [step for step in steps if not step['type'].startswith(_SKIPPED)]
-
-
-def _check_windows(metadata: Metadata, min_size: Size | None) -> None:
-    """Refuse padded windows: mmseg pads the image, the graph each window."""
-    if (window := metadata['window']) is None:
-        return
-    uneven = any(side % metadata['size_divisor'] for side in window)
-    if uneven or list(min_size or window) != window:
+    # mmseg pads the image, and the network would pad each window.
+    window = tuple(spec.context.window or ())
+    if window and spec.padded(window) != window:
         raise ValueError(
             'model.data_preprocessor.test_cfg would pad a full window of '
             f'{window}, so tiling could not give the same prediction. Make '
@@ -153,19 +111,41 @@ def _check_windows(metadata: Metadata, min_size: Size | None) -> None:
         )
 
 
+def collect_metadata(model: Any, spec: ModelSpec, is_whole: bool) -> Metadata:
+    """A whole graph does its own resizing and sliding, and leaves none."""
+    steps = [{**x, 'type': type_name(x)} for x in spec.steps]
+    metadata: Metadata = dict(
+        dataset_facts(spec),
+        task=spec.task,
+        preprocess=[] if is_whole else steps,
+    )
+    if spec.task == SEGMENTATION:
+        window, stride, _, box = spec.context
+        metadata.update(
+            window=None if is_whole else window,
+            stride=None if is_whole else stride,
+            size_divisor=spec.padding.get('size_divisor') or 1,
+            align_corners=spec.align_corners,
+            threshold=spec.threshold,
+        )
+        if window or box:
+            bands = spec.bands.channels
+            metadata.update(model_bytes=bytes_per_pixel(model, bands, 1))
+    return metadata
+
+
 def usage_notes(metadata: Metadata) -> list[str]:
     """Say in words what the graph leaves to its caller."""
+    steps: Sequence[Mapping[str, Any]] = metadata['preprocess']
     notes = []
-    for step in metadata['preprocess']:
+    for step in steps:
         settings = (f'{k}={v!r}' for k, v in step.items() if k != 'type')
         notes.append(f'First apply {step["type"]}({", ".join(settings)}).')
     if metadata.get('window'):
         notes.append(
-            'The config slides {}x{} windows at a stride of {}x{}, but the '
-            'graph makes one pass over its input. For the same prediction, '
-            'use `mmdicattn predict`, or run it on each window and average '
-            'the logits, as docs/export.md shows.'.format(
-                *metadata['window'], *metadata['stride']
-            )
+            'Then run it on {}x{} windows at a stride of {}x{}, and average '
+            'the logits.'.format(*metadata['window'], *metadata['stride'])
         )
+    if notes:
+        notes.append('`mmdicattn predict` and `mmdicattn.load` do that.')
     return notes

@@ -3,7 +3,7 @@
 import json
 import logging
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -16,19 +16,21 @@ from onnxscript import ir
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
+from mmdicattn.inference.configs import SEGMENTATION
+from mmdicattn.inference.onnx_backend import OnnxBackend, onnx_session
+from mmdicattn.inference.spec import ModelSpec
 from mmdicattn.layers.dic_attn import freeze_solves
-from mmdicattn.runtime.onnx_predictor import onnx_session
-from mmdicattn.runtime.predictor import Predictor
 
 from .graph import (
-    Graph,
     Metadata,
+    Network,
     Size,
+    check_exportable,
     collect_metadata,
-    has_decode_head,
     is_bgr,
     usage_notes,
 )
+from .wrapper import Wrapper, can_wrap
 
 _OPSET = 18
 _SIZE_ADVICE = (
@@ -43,42 +45,49 @@ class _Mismatch(Exception):
 
 
 def write_onnx(
-    predictor: Predictor, fixed: Size | None, path: Path
+    model: Any, spec: ModelSpec, fixed: Size | None, path: Path
 ) -> list[str]:
     """Write and check the file, and describe its input and output."""
-    metadata = collect_metadata(predictor)
-    size = fixed or _default_size(predictor, metadata)
+    check_exportable(model, spec)
+    # The predictor cuts the network out in memory, where ONNX allows 2 GB.
+    is_small = sum(x.nbytes for x in model.parameters()) <= 2**30
+    is_whole = not fixed and is_small and can_wrap(spec)
+    metadata = collect_metadata(model, spec, is_whole)
+    size = fixed or _default_size(spec)
     advice = '' if fixed else _SIZE_ADVICE.format(*size)
     with _brief_errors(
         'PyTorch cannot run the model at a size to check', advice
     ):
         # This precedes freeze_solves, so that its constants are checked too.
         shapes = _input_shapes(size, bool(fixed))
-        inputs = [_random_images(predictor, *shape) for shape in shapes]
-        cases = [(x, _reference_logits(predictor, x)) for x in inputs]
-    freeze_solves(predictor.model)
+        inputs = [_random_images(model, spec, *shape) for shape in shapes]
+        cases = [(x, _reference_logits(model, spec, x)) for x in inputs]
+    freeze_solves(model)
     print('Tracing the model...', flush=True)
     with _brief_errors('The model cannot be exported', advice), _quiet():
-        traced = _trace(Graph(predictor).eval(), inputs[0], bool(fixed))
+        network = Network(model, spec).eval()
+        traced = _trace(network, inputs[0], bool(fixed))
         program = _convert(traced)
     batch = 'batch' if traced.range_constraints else 1
-    sides = fixed or ('height', 'width')
-    classes = cases[0][1].shape[1]
-    per_pixel = sides if metadata['task'] == 'segmentation' else ()
-    bands = predictor.reading.channels
-    ends = (batch, *sides, bands), (batch, classes, *per_pixel)
-    name, dtype = (
-        ('bands', 'float32') if predictor.reading.dtype else ('rgb', 'uint8')
+    sides = batch, *(fixed or ('height', 'width'))
+    fill = network.padding_pixel() if spec.task == SEGMENTATION else []
+    graph = program.model.graph
+    graph.outputs[0].name = 'traced_logits'
+    _drop_sources(program.model)
+    Wrapper(program.model, spec).wrap(
+        is_whole, sides, cases[0][1].shape[1], fill
     )
-    program.model.graph.inputs[0].name = name
-    _set_metadata(program.model, metadata, ends)
+    _set_metadata(program.model, spec, metadata)
     program.save(path)
     with _brief_errors('The graph fails its check', advice):
         _check_graph(path, cases[:1] if batch == 1 else cases)
-    takes, gives = (', '.join(map(str, shape)) for shape in ends)
+    ends = [
+        f'{x.name}, {x.dtype.numpy()} ({", ".join(map(str, x.shape))})'
+        for x in (*graph.inputs, *graph.outputs)
+    ]
     return [
-        f'Input: {name}, {dtype} ({takes}), not normalised.',
-        f'Output: logits, float32 ({gives}).',
+        f'Input: {ends[0]}, not normalised.',
+        f'Outputs: {"; ".join(ends[1:])}.',
         *usage_notes(metadata),
     ]
 
@@ -105,7 +114,7 @@ def _convert(traced: ExportedProgram) -> Any:
 
 
 @torch.no_grad()
-def _trace(graph: Graph, like: Tensor, fixed: bool) -> ExportedProgram:
+def _trace(graph: Network, like: Tensor, fixed: bool) -> ExportedProgram:
     def trace(B: int, H: int, W: int, dims: dict[int, Any]) -> ExportedProgram:
         example = (like.new_zeros(B, H, W, like.shape[3]),)
         return torch.export.export(
@@ -125,15 +134,17 @@ def _trace(graph: Graph, like: Tensor, fixed: bool) -> ExportedProgram:
     return trace(2, (H + 64) | 1, (W + 98) | 1, dims)
 
 
-def _set_metadata(
-    model: ir.Model, metadata: Metadata, shapes: Sequence[Any]
-) -> None:
-    graph = model.graph
-    graph.inputs[0].shape, graph.outputs[0].shape = map(ir.Shape, shapes)
-    # The exporter notes each node's source, with the paths of this computer.
-    graph.metadata_props.clear()
-    for node in graph.all_nodes():
+def _drop_sources(model: ir.Model) -> None:
+    """The exporter notes each node's source, with this computer's paths."""
+    model.graph.metadata_props.clear()
+    for node in model.graph.all_nodes():
         node.metadata_props.clear()
+
+
+def _set_metadata(
+    model: ir.Model, spec: ModelSpec, metadata: Metadata
+) -> None:
+    model.metadata_props['mmdicattn'] = spec.to_json()
     for key, value in metadata.items():
         model.metadata_props[key] = json.dumps(value, default=str)
 
@@ -166,12 +177,11 @@ def _quiet() -> Iterator[None]:
         logging.disable(before)
 
 
-def _default_size(predictor: Predictor, metadata: Metadata) -> Size:
+def _default_size(spec: ModelSpec) -> Size:
     """Return the input size that the config suggests, or else 224."""
-    preprocessor = predictor.model.data_preprocessor
-    sizes = [metadata.get('window'), getattr(preprocessor, 'size', None)]
-    for step in reversed(metadata['preprocess']):
-        sizes.append(step.get('crop_size'))
+    sizes = [spec.crop]
+    for step in reversed(spec.steps):
+        sizes += step.get('crop_size'), step.get('size')
         sizes.append(None if step.get('keep_ratio') else step.get('scale'))
     H, W = np.broadcast_to(next(filter(None, sizes), 224), 2).tolist()
     return H, W
@@ -191,30 +201,29 @@ def _input_shapes(size: Size, fixed: bool) -> list[tuple[int, int, int]]:
     ]
 
 
-def _random_images(predictor: Predictor, B: int, H: int, W: int) -> Tensor:
+def _random_images(
+    model: Any, spec: ModelSpec, B: int, H: int, W: int
+) -> Tensor:
     """Return smooth blobs with noise. Pure noise makes all tokens alike."""
     generator = torch.Generator().manual_seed(H * W + B)
-    C, preprocessor = (
-        predictor.reading.channels,
-        predictor.model.data_preprocessor,
-    )
+    C, preprocessor = spec.bands.channels, model.data_preprocessor
     coarse = torch.rand(B, C, 6, 6, generator=generator)
     blobs = F.interpolate(coarse, (H, W), mode='bilinear')
     pixels = 224 * blobs + 32 * torch.rand(B, C, H, W, generator=generator)
-    if not predictor.reading.dtype:
-        pixels = pixels.to(torch.uint8)
+    if not spec.bands.dtype:
+        pixels = pixels.floor()
     elif hasattr(preprocessor, 'mean'):
         pixels = preprocessor.mean + preprocessor.std * (pixels / 64 - 2)
     return pixels.permute(0, 2, 3, 1).contiguous()
 
 
 @torch.no_grad()
-def _reference_logits(predictor: Predictor, rgb: Tensor) -> Tensor:
-    """Run the model's own preprocessor and inference, and not ``Graph``."""
-    model, size = predictor.model, tuple(rgb.shape[1:3])
+def _reference_logits(model: Any, spec: ModelSpec, rgb: Tensor) -> Tensor:
+    """Run the model's own preprocessor and inference, and not ``Network``."""
+    size = tuple(rgb.shape[1:3])
     images = rgb.permute(0, 3, 1, 2)
-    inputs = list(images.flip(1) if is_bgr(predictor) else images)
-    if not has_decode_head(model):
+    inputs = list(images.flip(1) if is_bgr(spec) else images)
+    if spec.task != SEGMENTATION:
         batch = model.data_preprocessor(dict(inputs=inputs))
         return model(batch['inputs'], mode='tensor')
 
@@ -230,19 +239,18 @@ def _reference_logits(predictor: Predictor, rgb: Tensor) -> Tensor:
 
 def _check_graph(path: Path, cases: list[tuple[Tensor, Tensor]]) -> None:
     """Print each case's error, and raise at the first that is too large."""
-    session = onnx_session(path)
-    (entry,) = session.get_inputs()
+    network = OnnxBackend(path)
     print(f'{"Input":>12}  Largest logit  Largest error  Allowed')
     for rgb, expected in cases:
         name = 'x'.join(map(str, rgb.shape[:3]))
         try:
-            logits = session.run(None, {entry.name: rgb.numpy()})[0]
+            logits = network.run(rgb.numpy())
         except Exception as error:  # onnxruntime's have no other base class.
             raise _Mismatch(f'onnxruntime fails on a {name} input') from error
         if logits.shape != expected.shape:
             raise _Mismatch(f'its output has the wrong shape for {name}')
         peak = expected.abs().max().item()
-        gap = torch.from_numpy(logits).sub_(expected).abs_().max().item()
+        gap = logits.sub_(expected).abs_().max().item()
         allowed = _TOLERANCE * max(peak, 1)
         print(f'{name:>12}  {peak:13.2f}  {gap:13.1e}  {allowed:7.1e}')
         if not gap <= allowed:  # NaN fails too.

@@ -1,27 +1,21 @@
 """``mmdicattn inspect``: draw what a model's attention layers have learned."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from mmengine.config import Config
-
+from mmdicattn.inference.predictor import Predictor
+from mmdicattn.inference.torch_backend import TorchBackend
 from mmdicattn.inspection.inspector import Result, build_inspector
-from mmdicattn.inspection.recording import isolated_eval
 from mmdicattn.inspection.report import Report
 from mmdicattn.io.writer import Writer, default_folders
-from mmdicattn.runtime.config import (
-    ConfigLike,
-    is_detector,
-    is_segmenter,
-    load_config,
-)
+from mmdicattn.models.isolation import isolated_eval
+from mmdicattn.runtime.config import ConfigLike
 from mmdicattn.runtime.device import choose_device
-from mmdicattn.runtime.inputs import Images, Skip, find_inputs
-from mmdicattn.runtime.pipelines import takes_clouds
-from mmdicattn.runtime.predictor import Predictor
+from mmdicattn.runtime.inputs import Inputs, Skip
+from mmdicattn.runtime.load import is_onnx, load
 from mmdicattn.validation import check_counts
 from mmdicattn.workflows.config_files import config_files, inference_settings
 
@@ -34,7 +28,7 @@ _MAX_CARDS = 768  # They take about 4 MB of the page.
 
 
 def inspect(
-    config: ConfigLike,
+    config: ConfigLike | None,
     checkpoint: str | Path,
     inputs: str | Path,
     out_dir: str | Path | None = None,
@@ -48,11 +42,13 @@ def inspect(
     image_bits: int | None = None,
     bands: Sequence[int] | None = None,
     device: str | None = None,
+    cfg_options: Mapping[str, Any] | None = None,
 ) -> dict[str, dict[str, float]]:
     """Measure a model's attention layers, and write ``index.html``.
 
     Args:
         config: A config file, a shipped config's name, or a loaded config.
+            With None, it is the one that the checkpoint records.
         checkpoint: The weights of a segmenter or a classifier.
         inputs: An image or a cloud, or a folder of them.
         out_dir: Where to write. Defaults to ``'inspection'``, with a number
@@ -70,6 +66,7 @@ def inspect(
             the config's.
         bands: The files' bands to read, as for ``predict``.
         device: Such as ``'cpu'``. Defaults to a GPU if there is one.
+        cfg_options: Overrides of the config.
 
     Returns:
         Each block's figures, as in ``result['layers.0']['zero_codes']``.
@@ -86,14 +83,23 @@ def inspect(
     pairs = [(config, checkpoint)]
     if baseline:
         pairs.append(baseline)
-    cfgs = [load_config(given) for given, _ in pairs]
     checkpoints = [str(path) for _, path in pairs]
-    _check_tasks(cfgs)
+    if any(map(is_onnx, checkpoints)):
+        raise ValueError('inspect needs a checkpoint, and not an ONNX file.')
     source, out = Path(inputs), None if out_dir is None else Path(out_dir)
-    skip = _skip_outputs(source, out)
-    files = find_inputs(cfgs[0], source, skip, turn, image_bits, bands)
-    load = partial(_Model, device=choose_device(device), up=up)
-    options = num_shown, num_atoms, up, turn, files.reading
+    skip, device = _skip_outputs(source, out), choose_device(device)
+    reading: Any = dict(device=device, bands=bands, image_bits=image_bits)
+    first = load(checkpoint, config, cfg_options=cfg_options, **reading)
+    others = [load(path, given, **reading) for given, path in pairs[1:]]
+    for other in others:
+        _check_comparable(first, other)
+    model, *baselines = (
+        _Inspected(one, path, up)
+        for one, path in zip([first, *others], checkpoints, strict=True)
+    )
+    files = Inputs(first, source, skip, turn)
+    cfgs = [x.backend.cfg for x in (model, *baselines)]
+    options = num_shown, num_atoms, up, turn, first.spec.bands
     writer = Writer(
         'inspect',
         checkpoints,
@@ -108,10 +114,8 @@ def inspect(
     writer.claim(*paths(out))
 
     with writer.files(out) as scratch:
-        model, *baselines = map(load, cfgs, checkpoints)
-        for other in baselines:
-            _check_classes(model, other)
-        report = Report(model.unit, model.metainfo, len(files.names))
+        legend = dict(classes=first.classes, palette=first.spec.palette)
+        report = Report(files.unit, legend, len(files.names))
         for index, data in files.each('Inspecting'):
             is_shown = len(report.maps) < num_shown
             results = [model.measure(data, is_shown)]
@@ -132,55 +136,42 @@ def inspect(
     return report.metrics()
 
 
-class _Model(Predictor):
-    """A predictor that measures its model's mixers on decoded files."""
+class _Inspected:
+    """Measures a predictor's mixers, on the inputs that it prepares."""
 
-    def __init__(
-        self, cfg: Config, checkpoint: str, device: str, up: str
-    ) -> None:
-        super().__init__(cfg, checkpoint, device)
+    def __init__(self, predictor: Predictor, name: str, up: str) -> None:
+        self.backend = cast(TorchBackend, predictor.backend)
+        self._prepare = predictor.prepare
         try:
-            self._inspector = build_inspector(self.model, up)
+            self._inspector = build_inspector(self.backend.model, up)
         except ValueError as error:
-            raise ValueError(f'{checkpoint}: {error}') from None
-        self.unit = self._inspector.unit
+            raise ValueError(f'{name}: {error}') from None
 
     def measure(
         self, data: Any, with_maps: bool, classes: list[int] | None = None
     ) -> Result:
-        with isolated_eval(self.model):
-            return self._inspector.run(self.batch(data), with_maps, classes)
+        with isolated_eval(self.backend.model):
+            return self._inspector.run(self._batch(data), with_maps, classes)
 
-    def card_source(self, files: Images, index: int) -> Any:
+    def card_source(self, files: Inputs, index: int) -> Any:
         if (data := files.read(name := files.names[index])) is None:
             raise ValueError(
                 f'{files.root / name} was changed or removed during the run.'
             )
-        with isolated_eval(self.model):
-            return self._inspector.card_source(self.batch(data))
+        with isolated_eval(self.backend.model):
+            return self._inspector.card_source(self._batch(data))
+
+    def _batch(self, data: Any) -> Any:
+        return self.backend.batch(self._prepare(data))
 
 
-def _check_tasks(cfgs: Sequence[Config]) -> None:
-    if any(map(is_detector, cfgs)):
-        raise ValueError('inspect serves segmenters and classifiers only.')
-    if len(set(map(is_segmenter, cfgs))) > 1:
+def _check_comparable(model: Predictor, baseline: Predictor) -> None:
+    if model.spec.task != baseline.spec.task:
         raise ValueError(
-            'The model and its --baseline must both be segmenters, or both '
-            'classifiers.'
+            f'The model is for {model.spec.task}, and its --baseline for '
+            f'{baseline.spec.task}.'
         )
-    if len(set(map(takes_clouds, cfgs))) > 1:
-        raise ValueError(
-            'The model and its --baseline must both take images, or both '
-            'clouds.'
-        )
-
-
-def _check_classes(*models: Predictor) -> None:
-    heads = [getattr(x.model, 'head', x.model) for x in models]
-    counts = {getattr(head, 'num_classes', None) for head in heads}
-    # A checkpoint without class names is compared by its count alone.
-    names = {tuple(x.metainfo.get('classes') or ()) for x in models} - {()}
-    if len(counts) > 1 or len(names) > 1:
+    if model.classes != baseline.classes:
         raise ValueError(
             'The --baseline has other classes than the model, so their '
             'maps cannot be paired.'

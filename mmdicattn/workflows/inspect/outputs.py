@@ -10,7 +10,7 @@ from mmdicattn.inspection.drawing import Legend
 from mmdicattn.inspection.report import Report
 from mmdicattn.inspection.stats import METRIC_TITLES, BlockStats
 from mmdicattn.io.pages import write_page
-from mmdicattn.runtime.inputs import Images
+from mmdicattn.runtime.inputs import Inputs
 
 
 def output_paths(folder: Path, unit: str, num_shown: int) -> list[Path]:
@@ -22,7 +22,7 @@ def output_paths(folder: Path, unit: str, num_shown: int) -> list[Path]:
 
 
 def write_outputs(
-    folder: Path, report: Report, checkpoints: Sequence[str], inputs: Images
+    folder: Path, report: Report, checkpoints: Sequence[str], inputs: Inputs
 ) -> None:
     for name, picture in report.pictures():
         picture.save(folder / f'{name}.png')

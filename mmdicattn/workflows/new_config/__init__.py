@@ -1,22 +1,17 @@
 """``mmdicattn new-config``: from a user's folders to a config that trains."""
 
 import math
-import os
-import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from mmdicattn.checkpoint.config import CONFIG, WEIGHTS
 from mmdicattn.io.encoding import EXIF_MODES
-from mmdicattn.io.folders import Rule, Split, class_of
-from mmdicattn.io.images import check_bits
+from mmdicattn.io.folders import Rule, Split, class_of, list_line
 from mmdicattn.io.lettering import printable
-from mmdicattn.io.masks import format_value
 from mmdicattn.io.problems import BadData
-from mmdicattn.io.rasters import MAX_VALUES, Reading, check_bands
+from mmdicattn.io.raster import ReadOptions, check_bands, check_bits
+from mmdicattn.io.reader import MAX_VALUES
 from mmdicattn.io.tiles import MAX_PIXELS, Shape, check_scale
 from mmdicattn.io.transforms import OPENCV_BANDS
 from mmdicattn.io.writer import Writer
@@ -26,28 +21,24 @@ from mmdicattn.validation import check_choice, check_counts
 from .backbone import (
     BACKBONES,
     MODEL_SIZES,
-    ModelPlan,
     plan_model,
     read_pretrained,
 )
 from .balance import Balance, plan_balance
-from .bands import BandSurvey
+from .bands import plan_bands
 from .class_list import read_class_list
 from .config_text import DataPlan, config_text
+from .holding_out import group_images, hold_out
 from .label_files import other_labels
 from .mask_classes import READ_MODES, infer_classes, two_classes
 from .pairing import holds_masks
-from .splits import (
-    find_splits,
-    folder_classes,
-    group_images,
-    hold_out,
-)
+from .splits import find_splits, folder_classes
+from .summary import summary
 from .survey import Survey
 
 __all__ = ['new_config']
 
-_MAX_SHRINK = 2  # Past this, the summary suggests --scale.
+_ANY_CROP = 1024  # Images may be enlarged to a crop of up to this side.
 _MAX_SIDE = 1024  # Thin classes in larger images need --scale too.
 
 
@@ -56,7 +47,9 @@ def new_config(
     masks: str | Path | None = None,
     *,
     out: str | Path,
+    task: str | None = None,
     classes: str | Path | None = None,
+    classes_as: str | None = None,
     ignore: Sequence[str | int | tuple[int, int, int]] | None = None,
     read: str | None = None,
     threshold: int | None = None,
@@ -67,6 +60,8 @@ def new_config(
     val: Sequence[str | Path] | None = None,
     lists: Sequence[str | Path] | None = None,
     group_by: str | None = None,
+    allow_copies: bool = False,
+    flip: bool = False,
     checkpoint: str | Path | None = None,
     backbone: str = 'vit',
     model: str = 't',
@@ -80,7 +75,9 @@ def new_config(
         images: Their folder, or for a classifier a folder of class folders.
         masks: Their folder, for a segmenter, if they are not in the first.
         out: The ``.py`` file to write.
+        task: 'segment' or 'classify'. Defaults to what the folder holds.
         classes: A text file of names, with or without values or colours.
+        classes_as: Whether its lines are 'names' alone, or end in 'values'.
         ignore: The values, colours or class names that mean "not labelled".
             ``['none']`` makes 255 a class.
         read: 'values' or 'colours': what counts in a mask that has both.
@@ -94,6 +91,8 @@ def new_config(
         lists: Two text files, of the training and the validation images.
         group_by: Hold out whole groups: 'folder', or a regular expression
             for the part of a file's name that a group shares.
+        allow_copies: Accept validation images that training has too.
+        flip: Train on mirror images too, if no class tells left from right.
         checkpoint: Fine-tune its backbone under a new head, as ``--from``.
         backbone: The one to train from scratch: 'vit' (default) or 'pyramid'.
         model: Its size: 'xs', 't' (default), 's' or, for the ViT, 'b'.
@@ -110,14 +109,20 @@ def new_config(
         ValueError: If files are bad or ambiguous. It names what settles that.
     """
     target = _absolute(out)
-    listings = {x: target.with_suffix(f'.{x}.txt') for x in ('train', 'val')}
+    val_list = target.with_suffix('.val.txt')
     if target.suffix != '.py':
         raise ValueError(f'--out must end in .py, got {out}.')
     if pairs and (isinstance(pairs, str) or len(pairs) != 2):
         raise ValueError(f'pairs takes two patterns, got {pairs!r}.')
     root = _absolute(images)
-    if not masks and root.is_dir() and (pairs or holds_masks(root)):
+    check_choice('task', task, [None, 'segment', 'classify'])
+    check_choice('classes_as', classes_as, [None, 'names', 'values'])
+    if task == 'classify' and (masks or pairs):
+        raise ValueError('--task classify takes one folder, and no --pairs.')
+    if task is None and not masks and root.is_dir() and holds_masks(root):
         masks = images
+    if task == 'segment' or pairs:
+        masks = masks or images
     if scale is not None:
         check_scale(scale)
         if not masks:
@@ -135,7 +140,9 @@ def new_config(
     check_bits('image_bits', image_bits)
     check_bands(bands)
 
-    listed = read_class_list(_absolute(classes)) if classes else None
+    listed = (
+        read_class_list(_absolute(classes), classes_as) if classes else None
+    )
     pretrained = read_pretrained(_absolute(checkpoint)) if checkpoint else None
     splits, rule = find_splits(
         _absolute(images),
@@ -148,12 +155,12 @@ def new_config(
         'new-config',
         [_absolute(x) for x in (classes, checkpoint, *(lists or [])) if x],
         (rule, ignore, read, threshold, exif, image_bits, bands, group_by)
-        + (backbone, model, crop, scale),
+        + (classes_as, allow_copies, flip, backbone, model, crop, scale),
         overwrite,
         data=[path for split in splits.values() for path in _files(split)],
         listed=lambda: _read_with(checkpoint),
     )
-    writer.claim(target, *([] if 'val' in splits else listings.values()))
+    writer.claim(target, *([] if 'val' in splits else [val_list]))
     if group_by and 'val' in splits:
         raise ValueError(
             f'{_absolute(images)} has a validation folder, so --group-by has '
@@ -163,48 +170,60 @@ def new_config(
     train = splits['train']
     groups = group_images(train.names, group_by)
     if not masks:
-        names = _classifier_classes(root, splits)
+        names = _classifier_classes(root, splits, is_certain=bool(task))
 
-    band_survey = BandSurvey(bands and list(bands))
-    survey = Survey(splits, exif, band_survey, threshold is not None)
-    needs_picture = bool(pretrained and not pretrained.reading.dtype)
-    reading, std = band_survey.plan(image_bits, needs_picture)
-    if scale is None:
-        _check_fits_whole(survey, reading)
+    survey = Survey(splits, bands, exif, threshold is not None)
+    needs_picture = bool(
+        pretrained and not pretrained.trained.spec.bands.dtype
+    )
+    options, std = plan_bands(
+        survey, bands and list(bands), image_bits, needs_picture
+    )
+    _check_sizes(survey, options, scale, crop)
     if masks:
         words = [str(value) for value in ignore or []]
         if threshold is None:
             names, encoding = infer_classes(survey, listed, words, read, exif)
         else:
             names, encoding = two_classes(listed, threshold, exif)
-        labels = survey.training_labels(encoding)
+        heading = (
+            f'The masks do not fit the list {classes}:' if classes else ''
+        )
+        labels = survey.training_labels(encoding, heading)
     else:
         encoding = None
-        labels = {name: {class_of(name)} for name in train.names}
+        labels = {name: {class_of(name): 1} for name in train.names}
 
+    if len(splits) > 1 and not allow_copies:
+        survey.refuse_copies()
+    if holds_out := 'val' not in splits:
+        prints = {
+            x: survey.images['train', x].fingerprint for x in train.names
+        }
+        held = hold_out(groups, prints, labels, find_frames=not group_by)
+        kept = sorted({*train.names} - {*held})
+        splits['train'] = train._replace(names=kept, exclusion=val_list)
+        splits['val'] = train._replace(names=held, listing=val_list)
+    size, balance = survey.median_size(), Balance()
+    if encoding:
+        pixels = survey.class_pixels(encoding, splits['train'].names)
+        balance = plan_balance(*pixels)
+    data = DataPlan(
+        *(splits, rule, names, encoding, options, scale),
+        *(survey.sizes.prod(1), balance, flip, allow_copies),
+    )
+    seen = size if scale is None else _scaled(size, scale)
+    plan = plan_model(
+        pretrained, backbone, model, seen, crop, bool(masks), options, std
+    )
+    if (side := round(size[0] * balance.min_scale)) <= _MAX_SIDE:
+        plan = plan._replace(side=max(plan.side, side))
     with writer.files(target.parent) as scratch:
-        if 'val' not in splits:
-            held = hold_out(groups, survey.copies.values(), labels, group_by)
-            for split, files in held.items():
-                path, text = listings[split], '\n'.join([*files, ''])
-                (scratch / path.name).write_bytes(os.fsencode(text))
-                splits[split] = train._replace(names=files, listing=path)
-        size, balance = survey.median_size(), Balance()
-        if encoding:
-            pixels = survey.class_pixels(encoding, splits['train'].names)
-            balance = plan_balance(*pixels)
-        area = float(np.prod(survey.sizes, 1).mean())
-        data = DataPlan(
-            splits, rule, names, encoding, reading, scale, area, balance
-        )
-        seen = size if scale is None else _scaled(size, scale)
-        plan = plan_model(
-            pretrained, backbone, model, seen, crop, bool(masks), reading, std
-        )
-        if (side := round(size[0] * balance.min_scale)) <= _MAX_SIDE:
-            plan = plan._replace(side=max(plan.side, side))
         (scratch / target.name).write_text(config_text(data, plan), 'utf-8')
-    print(printable('\n'.join(_summary(data, plan, size[0], out))))
+        if holds_out:
+            lines = [*map(list_line, held), '']
+            (scratch / val_list.name).write_text('\n'.join(lines), 'utf-8')
+    print(printable('\n'.join(summary(data, plan, size[0], out))))
     return target
 
 
@@ -224,16 +243,17 @@ def _read_with(checkpoint: str | Path | None) -> list[Path]:
     return [path.with_name(CONFIG)] if path.name == WEIGHTS else []
 
 
-def _classifier_classes(root: Path, splits: dict[str, Split]) -> list[str]:
-    """A classifier's images may have labels beside them for another use."""
-    hint = other_labels(root, splits['train'].names)
-    try:
-        classes = folder_classes(splits)
-    except ValueError as error:
-        raise BadData(hint or str(error)) from None
-    if hint:
-        print(printable(hint))
-    return classes
+def _classifier_classes(
+    root: Path, splits: dict[str, Split], is_certain: bool
+) -> list[str]:
+    """Folders with labels beside their images may not be classes."""
+    if not is_certain and (
+        labels := other_labels(root, splits['train'].names)
+    ):
+        raise BadData(
+            f'{labels} To classify the folders, pass --task classify.'
+        )
+    return folder_classes(splits)
 
 
 def _check_mask_flags(has_masks: bool, flags: dict[str, Any]) -> None:
@@ -286,83 +306,26 @@ def _scaled(size: Shape, scale: float) -> Shape:
     return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
 
 
-def _check_fits_whole(survey: Survey, reading: Reading) -> None:
-    H, W = max(survey.sizes, key=math.prod)
-    if H * W * reading.channels > MAX_VALUES or H * W > MAX_PIXELS:
+def _check_sizes(
+    survey: Survey, bands: ReadOptions, scale: float | None, crop: int | None
+) -> None:
+    longest = round(survey.sizes.max() * (scale or 1))
+    if crop and crop > max(longest, _ANY_CROP):
+        raise ValueError(
+            f'--crop {crop} is larger than the images, whose longest side is '
+            f'{longest}. Choose at most {max(longest, _ANY_CROP)}.'
+        )
+    if scale is not None:
+        return
+    H, W = max(survey.sizes.tolist(), key=math.prod)
+    if H * W * bands.channels > MAX_VALUES or H * W > MAX_PIXELS:
         raise ValueError(
             f'An image of {W}x{H} is too large to be held whole. Pass '
             '--scale, such as --scale 1, to train on crops of it.'
         )
-    if reading.channels > OPENCV_BANDS:
+    if bands.channels > OPENCV_BANDS:
         raise ValueError(
             f"OpenMMLab's transforms take {OPENCV_BANDS} bands at most, and "
-            f'there are {reading.channels}. Pick some with --bands, or for a '
+            f'there are {bands.channels}. Pick some with --bands, or for a '
             'segmenter pass --scale, which takes any number.'
         )
-
-
-def _view(data: DataPlan, plan: ModelPlan, short_side: int) -> Iterator[str]:
-    """Say how an image finds its mask, and what the model sees of it."""
-    if (train := data.splits['train']).masks:
-        image = train.names[0]
-        rule = data.rule.patterns or [f'*{x}.*' for x in data.rule.tags]
-        how = 'by name' if {*rule} == {'*.*'} else 'as ' + ' with '.join(rule)
-        yield (
-            f'They pair {how}: {train.images / image} has the mask '
-            f'{train.masks / train.mask_names[image]}.'
-        )
-    else:
-        yield 'There are no masks, so this is a classifier of the folders.'
-    if (reading := data.reading).dtype:
-        yield (
-            f'Bands: {reading.channels}, of {reading.dtype}, each normalised '
-            'by its mean and deviation in the training images.'
-        )
-    elif reading.bits:
-        yield (
-            f'Their {reading.bits} bits are scaled to 8. To keep their own '
-            'values, name their bands with --bands.'
-        )
-    if data.scale:
-        yield (
-            f'The model trains on crops of {plan.crop} at scale '
-            f'{data.scale:g}, and predicts in tiles.'
-        )
-        return
-    yield (
-        f'The model sees them at a short side of {plan.side}, in crops of '
-        f'{plan.crop}.'
-    )
-    if data.encoding and short_side > _MAX_SHRINK * plan.side:
-        yield (
-            f'That shrinks them {short_side / plan.side:.1f} times, which '
-            'loses small things. To keep those, write the config again with '
-            '--scale 1, or with --scale 0.5 for half the resolution.'
-        )
-
-
-def _summary(
-    data: DataPlan, plan: ModelPlan, short_side: int, out: str | Path
-) -> list[str]:
-    sizes = (f'{len(x.names):,} {split}' for split, x in data.splits.items())
-    names = list(map(repr, data.classes))
-    if encoding := data.encoding:
-        names = [
-            f'{format_value(x):>7}  {name}'
-            for x, name in zip(encoding.class_values, names, strict=True)
-        ]
-        names += [f'{format_value(x):>7}  ignored' for x in encoding.ignore]
-    if len(names) > 40:
-        names[40:] = [f'and {len(names) - 40} more']
-    config = shlex.quote(str(out))
-    work_dir = shlex.quote(f'work_dirs/{Path(out).stem}')
-    return [
-        f'Images: {", ".join(sizes)}. Classes: {len(data.classes)}.',
-        *(f'  {line}' for line in names),
-        *data.balance.describe(data.classes),
-        *_view(data, plan, short_side),
-        'Next:',
-        f'  mmdicattn check-data {config}',
-        f'  mmdicattn train {config} --resume',
-        f'  mmdicattn test {config} {work_dir}/best_*.pth --report',
-    ]

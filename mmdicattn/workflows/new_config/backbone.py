@@ -7,21 +7,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from mmengine.config import Config
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import MODELS, DefaultScope
 
-from mmdicattn.checkpoint.config import config_from_checkpoint
-from mmdicattn.checkpoint.reading import read_checkpoint
-from mmdicattn.io.rasters import Reading
+from mmdicattn.inference.configs import CLOUDS
+from mmdicattn.io.raster import ReadOptions
 from mmdicattn.models.pyramid import ARCHS
-from mmdicattn.runtime.config import is_segmenter
-from mmdicattn.runtime.pipelines import (
-    dataset_of,
-    outputs_rgb,
-    reading_of,
-    takes_clouds,
-)
+from mmdicattn.runtime.load import Trained, read_trained
 from mmdicattn.workflows.convert.outputs import WEIGHTS
 
 _VIT, _PYRAMID = 'mmdicattn.DicAttnViT', 'mmdicattn.DicAttnPyramid'
@@ -53,19 +45,14 @@ class ModelPlan(NamedTuple):
 
 class Pretrained(NamedTuple):
     path: Path
-    cfg: Config  # The config that the checkpoint recorded.
-
-    @property
-    def reading(self) -> Reading:
-        dataset = dataset_of(self.cfg, 'train', 'test')
-        return reading_of(dataset)
+    trained: Trained
 
 
 def read_pretrained(path: Path) -> Pretrained:
-    cfg = config_from_checkpoint(str(path))
-    if takes_clouds(cfg) or 'backbone' not in cfg.model:
+    trained = read_trained(path)
+    if trained.spec.task == CLOUDS or 'backbone' not in trained.cfg.model:
         raise ValueError(f'{path} holds no backbone for images.')
-    return Pretrained(path, cfg)
+    return Pretrained(path, trained)
 
 
 def plan_model(
@@ -75,26 +62,26 @@ def plan_model(
     size: tuple[int, int],
     crop: int | None,
     segments: bool,
-    reading: Reading,
+    bands: ReadOptions,
     std: Sequence[float] | None,
 ) -> ModelPlan:
     """``size`` is the images' median short side and long side."""
     if pretrained is not None:
-        _check_same_bands(pretrained, reading)
+        _check_same_bands(pretrained, bands)
     plan = _plan_backbone(pretrained, kind, model, size, crop, segments)
-    if not reading.dtype:
+    if not bands.dtype:
         return plan
     order = {'bgr_to_rgb' if segments else 'to_rgb': False}
     return plan._replace(
-        backbone=dict(plan.backbone, in_channels=reading.channels),
-        preprocessing=dict(mean=reading.fill, std=std, **order),
+        backbone=dict(plan.backbone, in_channels=bands.channels),
+        preprocessing=dict(mean=bands.fill, std=std, **order),
     )
 
 
-def _check_same_bands(pretrained: Pretrained, reading: Reading) -> None:
+def _check_same_bands(pretrained: Pretrained, bands: ReadOptions) -> None:
     before, now = (
         f'{x.channels} bands' if x.dtype else 'pictures'
-        for x in (pretrained.reading, reading)
+        for x in (pretrained.trained.spec.bands, bands)
     )
     if before != now:
         raise ValueError(
@@ -112,11 +99,14 @@ def _plan_backbone(
     segments: bool,
 ) -> ModelPlan:
     width, depth, patch, *limits = MODEL_SIZES[model]
-    wanted = crop or min(size[0], limits[0 if segments else 1])
+    # A segmenter crops the short side, and a classifier fits the long one.
+    wanted = crop or min(
+        (size[0], limits[0]) if segments else (size[1], limits[1])
+    )
     stem_stride = 4 if wanted >= 128 else 2 if wanted >= 64 else 1
     # The crop is a multiple of the last map's stride.
     if pretrained is not None:
-        saved = pretrained.cfg.model.backbone
+        saved = pretrained.trained.cfg.model.backbone
         stride = saved.get('patch_size', 8 * saved.get('stem_stride', 4))
     elif kind == 'pyramid':
         stride = 8 * stem_stride
@@ -165,8 +155,9 @@ def _pyramid_stages(segments: bool) -> tuple[int, ...]:
 
 
 def _plan_fine_tuning(
-    path: Path, source: Config, sizes: tuple[int, int, int], segments: bool
+    path: Path, trained: Trained, sizes: tuple[int, int, int], segments: bool
 ) -> ModelPlan:
+    source = trained.cfg
     backbone = source.to_dict()['model']['backbone']
     if backbone['type'] == _VIT:
         backbone['img_size'] = sizes[0]
@@ -175,7 +166,7 @@ def _plan_fine_tuning(
     elif '.' not in backbone['type']:
         backbone['type'] = f'{source.default_scope}.{backbone["type"]}'
     backbone.pop('init_cfg', None)
-    *finer, shape = _output_shapes(backbone, sizes[0], source, path)
+    *finer, shape = _output_shapes(backbone, sizes[0], trained, path)
     if segments and len(shape) != 4:
         raise ValueError(
             f'The backbone of {path} gives one vector for an image, and a '
@@ -187,7 +178,9 @@ def _plan_fine_tuning(
     distill = source.to_dict().get('default_hooks', {}).get('distill')
     is_converted = bool(distill) or path.resolve().name == WEIGHTS
     start = 'converted' if is_converted else 'trained'
-    preprocessing = _preprocessing(source, segments)
+    mean, std, takes_rgb = trained.spec.normalisation
+    order = 'bgr_to_rgb' if segments else 'to_rgb'
+    preprocessing = {'mean': mean, 'std': std, order: takes_rgb}
     extras = _locate_teacher(distill, path), len(shape) == 2
     shapes = [*finer, shape] if backbone['type'] == _PYRAMID else [shape]
     widths = [x[1] for x in shapes]
@@ -196,30 +189,18 @@ def _plan_fine_tuning(
 
 @torch.no_grad()
 def _output_shapes(
-    backbone: dict[str, Any], crop: int, source: Config, path: Path
+    backbone: dict[str, Any], crop: int, trained: Trained, path: Path
 ) -> list[torch.Size]:
     """Check that the weights match the backbone, and run it once."""
-    with DefaultScope.overwrite_default_scope(source.default_scope):
+    with DefaultScope.overwrite_default_scope(trained.cfg.default_scope):
         model = revert_sync_batchnorm(MODELS.build(copy.deepcopy(backbone)))
-    saved = read_checkpoint(str(path))['state_dict']
+    saved = trained.checkpoint['state_dict']
     for key in model.state_dict():
         if f'backbone.{key}' not in saved:
             raise ValueError(f'{path} lacks backbone.{key}.')
     model.eval()
-    image = torch.zeros(
-        1, Pretrained(path, source).reading.channels, crop, crop
-    )
+    image = torch.zeros(1, trained.spec.bands.channels, crop, crop)
     return [x.shape for x in model(image)]
-
-
-def _preprocessing(source: Config, segments: bool) -> dict[str, Any]:
-    """Return the normalisation and channel order that the weights expect."""
-    shared = source.get('data_preprocessor', {})
-    own = source.model.get('data_preprocessor') or shared
-    swaps = bool(own.get('bgr_to_rgb' if is_segmenter(source) else 'to_rgb'))
-    was_rgb = outputs_rgb(dataset_of(source, 'train', 'test'))
-    order = {'bgr_to_rgb' if segments else 'to_rgb': swaps != was_rgb}
-    return dict(mean=own.get('mean'), std=own.get('std'), **order)
 
 
 def _locate_teacher(distill: dict[str, Any] | None, checkpoint: Path) -> Any:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mmdicattn.io.problems import abbreviate
+
 _RARE = 0.2  # Of an even share.
 _DOMINANT = 0.9
 _MIN_WIDTH = 4  # The pixels across, below which a model loses a structure.
@@ -17,8 +19,12 @@ class Balance(NamedTuple):
     min_scale: float = 0  # The least factor that keeps the thinnest class.
     rarest: int = 0
     share: float = 1
+    absent: Sequence[int] = ()  # The classes without a training pixel.
 
     def describe(self, names: Sequence[str]) -> Iterator[str]:
+        if self.absent:
+            absent = abbreviate([repr(names[x]) for x in self.absent])
+            yield f'No training pixel is of {absent}, so that is not learned.'
         if self.class_weight:
             yield (
                 f'{names[self.rarest]!r} has only {self.share:.2%} of the '
@@ -35,12 +41,15 @@ def plan_balance(pixels: np.ndarray, interior: np.ndarray) -> Balance:
     """Take each class's pixels, and those that lie on no edge."""
     shares, present = pixels / pixels.sum(), np.flatnonzero(pixels)
     rarest = int(present[shares[present].argmin()])
+    balance = Balance(absent=np.flatnonzero(pixels == 0).tolist())
     if shares[rarest] >= _RARE / len(present):
-        return Balance()
+        return balance
     # These weights are ENet's, with a bound of about 8 on their ratio.
     weights = 1 / np.log(1.1 + shares)
-    balance = Balance(
-        weights.round(1).tolist(), rarest=rarest, share=shares[rarest]
+    balance = balance._replace(
+        class_weight=weights.round(1).tolist(),
+        rarest=rarest,
+        share=shares[rarest],
     )
     if shares.max() < _DOMINANT:
         return balance

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,11 +15,17 @@ _GAP = r'(?:[\s,;:=|]|(?<= )- )+'
 _NAME, _VALUE = r'(?P<name>.+?)', r'(?P<value>-?\d+)(?:\.0+)?'
 _QUOTED = '["\']?{}["\']?'
 _COLOUR = rf'(?P<colour>#[0-9a-fA-F]{{6}}|[(\[]?\d+{_GAP}\d+{_GAP}\d+[)\]]?)'
-# A list without headings has the first format that matches every line.
-_LINE_FORMATS = [
-    re.compile(
+
+
+def _line_format(*columns: str) -> re.Pattern[str]:
+    return re.compile(
         _GAP.join(x if x == _NAME else _QUOTED.format(x) for x in columns)
     )
+
+
+# A list without headings has the first format that matches every line.
+_LINE_FORMATS = [
+    _line_format(*columns)
     for columns in [
         (_VALUE, _NAME, _COLOUR, '(?:0|255)'),  # 3D Slicer adds an opacity.
         (_VALUE, _NAME, _COLOUR),
@@ -48,6 +55,7 @@ _COLUMNS = dict(
 _SKIPPED = re.compile(r'#(?!\d|[0-9a-fA-F]{6}\b).*|[\s,;:"]*|sep=.|__ignore__')
 # How a workbook, JSON and a list in Python or YAML begin.
 _NO_TABLE = re.compile(r'PK\x03|- |[\[{]\s*(["\'{]|$)|names: \[')
+_NOT_UTF8 = re.compile('[\udc80-\udcff]')
 
 Lines = dict[int, str]  # By their numbers.
 Rows = dict[int, dict[str, str]]  # Each line's name, value and colour.
@@ -58,19 +66,21 @@ class ClassList(NamedTuple):
     names: list[str]
     values: list[int] | None = None
     colours: list[Colour] | None = None
+    is_certain: bool = False  # Whether its first line is known to be a class.
 
 
-def read_class_list(path: Path) -> ClassList:
+def read_class_list(path: Path, lines_are: str | None = None) -> ClassList:
+    """``lines_are`` is 'names' or 'values', as ``--classes-as`` says."""
     every = dict(read_lines(path))
     lines = {
         n: x for n, x in every.items() if not _SKIPPED.fullmatch(x.strip())
     }
-    for number in (n for n in lines if _NO_TABLE.match(lines[n])):
+    if number := next((n for n in lines if _NO_TABLE.match(lines[n])), 0):
         raise BadData(
             f'Line {number} of {path} is from a workbook, JSON or YAML. Save '
             'the list as CSV or plain text, with one class on each line.'
         )
-    for number in (n for n in lines if re.search('[\udc80-\udcff]', lines[n])):
+    if number := next((n for n in lines if _NOT_UTF8.search(lines[n])), 0):
         raise BadData(
             f'Line {number} of {path} is not UTF-8. Save it as that.'
         )
@@ -79,7 +89,10 @@ def read_class_list(path: Path) -> ClassList:
             f'{path} has only one line. Put one class on each line, the '
             'background too.'
         )
-    rows = _by_headings(path, every, lines) or _by_format(path, lines)
+    if lines_are == 'names':
+        rows = {n: dict(name=_unquoted(x.strip())) for n, x in lines.items()}
+    else:
+        rows = _by_headings(path, every, lines) or _by_format(path, lines)
     if not 2 <= len(rows) <= MAX_CLASSES:
         raise BadData(
             f'{path} lists {len(rows):,} classes, and 2 to {MAX_CLASSES:,} '
@@ -95,7 +108,24 @@ def read_class_list(path: Path) -> ClassList:
         values += [int(value)] if 'value' in row else []
         colours += [rgb] if 'colour' in row else []
     _refuse_repeats(path, names)
-    return ClassList(path, names, values or None, colours or None)
+    # Without a delimiter, a number at the end may be part of the name.
+    is_loose = all(
+        re.fullmatch(r'[^\d,;:=|\t][^,;:=|\t]*\w +\d+', lines[n]) for n in rows
+    )
+    if (
+        lines_are is None
+        and is_loose
+        and not colours
+        and values != sorted(values)
+    ):
+        raise BadData(
+            f'Each line of {path} ends in a number, as in '
+            f'{lines[min(rows)]!r}. If that is its value in the masks, pass '
+            '--classes-as values. If it is part of the name, pass '
+            '--classes-as names.'
+        )
+    is_certain = lines_are == 'names' or len(rows) < len(lines)
+    return ClassList(path, names, values or None, colours or None, is_certain)
 
 
 def parse_colour(text: str) -> Colour | None:
@@ -131,7 +161,7 @@ def _by_headings(path: Path, every: Lines, lines: Lines) -> Rows | None:
     ):
         print(f'Line {top} of {path}, {text!r}, is taken for a heading.')
         return _by_format(path, below)
-    for role in (x for x in columns if columns[x][1:]):
+    if role := next((x for x in columns if columns[x][1:]), None):
         raise BadData(
             f'{path} has several columns for the {role}: '
             f'{", ".join(heading[i] for i in columns[role])}. Keep the one '
@@ -184,7 +214,11 @@ def _columns(heading: Sequence[str]) -> dict[str, list[int]]:
 def _by_format(path: Path, lines: Lines) -> Rows:
     """Read lines such as '3 road', or else names alone."""
     texts = {number: x.strip(',;: \t') for number, x in lines.items()}
-    for line_format in _LINE_FORMATS:
+    formats = _LINE_FORMATS
+    if _have_alpha(texts):
+        texts = {n: re.sub(rf'{_GAP}\d+$', '', x) for n, x in texts.items()}
+        formats = [_line_format(_NAME, _COLOUR)]
+    for line_format in formats:
         matches = {n: line_format.fullmatch(x) for n, x in texts.items()}
         rows = {n: x.groupdict() for n, x in matches.items() if x}
         names = [_unquoted(row['name']) for row in rows.values()]
@@ -202,6 +236,17 @@ def _by_format(path: Path, lines: Lines) -> Rows:
     return {
         number: dict(name=_unquoted(text)) for number, text in texts.items()
     }
+
+
+def _have_alpha(texts: Lines) -> bool:
+    """Tell 'name r g b alpha' from 'name value r g b'."""
+    rgba = re.compile(rf'\D.*?{_GAP}(\d+){_GAP}\d+{_GAP}\d+{_GAP}(0|1|255)')
+    matches = [*filter(None, map(rgba.fullmatch, texts.values()))]
+    firsts = sorted({int(x[1]) for x in matches} - {255})
+    are_values = len(firsts) > len(texts) - 2 and all(
+        b - a == 1 for a, b in pairwise(firsts)
+    )
+    return len(matches) == len(texts) and not (are_values and firsts[1:])
 
 
 def _unquoted(name: str) -> str:

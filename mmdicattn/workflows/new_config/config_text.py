@@ -4,13 +4,15 @@ from collections.abc import Mapping
 from keyword import iskeyword
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from mmdicattn.compat.config_text import escape
+from mmdicattn.inference.spec import is_local
 from mmdicattn.io.encoding import Encoding
 from mmdicattn.io.folders import Rule, Split
-from mmdicattn.io.rasters import Reading
+from mmdicattn.io.raster import ReadOptions
 from mmdicattn.io.tiles import GRID
 from mmdicattn.runtime.config import load_config
-from mmdicattn.runtime.scale import is_local
 
 from .backbone import ModelPlan
 from .balance import Balance
@@ -27,6 +29,8 @@ _FLIP = dict(type='RandomFlip', prob=0.5)
 _FLIPS = [dict(_FLIP, prob=0.0), dict(_FLIP, prob=1.0)]
 _SCALE = Code('scale')
 _MASK, _PACK = dict(type='mmdicattn.LoadMask'), dict(type='PackSegInputs')
+_TEST_PACK = dict(type='mmdicattn.PackSegInputs')
+_LARGE = 2**22  # Pixels, from which an image's logits take much memory.
 
 
 class DataPlan(NamedTuple):
@@ -34,21 +38,23 @@ class DataPlan(NamedTuple):
     rule: Rule
     classes: list[str]
     encoding: Encoding | None
-    reading: Reading
+    bands: ReadOptions
     scale: float | None
-    area: float  # The mean number of pixels in an image.
+    areas: np.ndarray  # The number of pixels in each image.
     balance: Balance
+    flip: bool
+    allow_copies: bool
 
 
 def config_text(data: DataPlan, plan: ModelPlan) -> str:
     base = 'own_segmenter' if data.encoding else 'own_classifier'
-    reading, statistics = _drop_none(**vars(data.reading)), {}
-    if data.reading.dtype:
+    options, statistics = data.bands.settings(), {}
+    if data.bands.dtype:
         statistics = {x: plan.preprocessing[x] for x in ('mean', 'std')}
         names = {name: Code(name) for name in statistics}
         plan = plan._replace(preprocessing=plan.preprocessing | names)
-        reading['fill'] = Code('mean')
-    load = dict(type='mmdicattn.LoadImage', **reading)
+        options['fill'] = Code('mean')
+    load = dict(type='mmdicattn.LoadImage', **options)
     if data.encoding:
         sections = _segmenter(data, data.encoding, plan, load)
     else:
@@ -85,7 +91,7 @@ def _merged(base: Any, own: Any) -> Any:
 def _segmenter(
     data: DataPlan, encoding: Encoding, plan: ModelPlan, load: Any
 ) -> list[dict[str, Any]]:
-    has_values = encoding.form != 'colours'
+    has_values = encoding.form in ('values', 'palette')
     columns: list[Any] = [data.classes, encoding.palette]
     if has_values:
         columns.append(encoding.values)
@@ -98,6 +104,7 @@ def _segmenter(
             ignore=encoding.ignore,
             exif=encoding.exif,
             threshold=encoding.threshold,
+            one_bit=encoding.one_bit or None,
         ),
         **_drop_none(
             tags=data.rule.tags if any(data.rule.tags) else None,
@@ -112,14 +119,22 @@ def _segmenter(
         data_preprocessor=dict(plan.preprocessing, size=_CROP, **padding),
         backbone=_backbone(plan),
         decode_head=dict(_decode_head(plan), num_classes=_CLASSES, **ignores),
-        test_cfg=dict(crop_size=_CROP, stride=Code('(crop * 7 // 8,) * 2')),
+        test_cfg=dict(
+            crop_size=_CROP, stride=Code('(crop * 3 // 4,) * 2'), blend=True
+        ),
     )
-    if data.reading.dtype:
+    if is_local(dict(model, type='mmdicattn.EncoderDecoder')):
+        model['data_preprocessor']['test_cfg'] = dict(size_divisor=GRID)
+        model['test_cfg'] = dict(mode='whole', box=_CROP)
+    if data.scale or data.areas.max() > _LARGE:
+        model['test_cfg']['labels_only'] = True
+    if data.bands.dtype:
         model['data_preprocessor']['type'] = 'mmdicattn.BandPreprocessor'
     if weights := data.balance.class_weight:
         loss = model['decode_head'].setdefault('loss_decode', {})
         loss['class_weight'] = weights
-    scores = dict(type='mmdicattn.IoUMetric', iou_metrics=['mIoU', 'mDice'])
+        model['decode_head']['match_areas'] = True
+    scores = dict(iou_metrics=['mIoU', 'mDice'], score_absent=False)
     crops = dict(crop_size=_CROP, cat_max_ratio=data.balance.cat_max_ratio)
     settings: dict[str, Any] = dict(
         model=model,
@@ -127,13 +142,9 @@ def _segmenter(
         test_evaluator=Code('val_evaluator'),
     )
     if data.scale is None:
-        pipelines = _fitted_pipelines(plan, load, crops | ignores)
+        pipelines = _fitted_pipelines(plan, load, crops | ignores, data.flip)
     else:
-        pipelines = _scaled_pipelines(plan, load, crops, data.scale)
-        if is_local(plan.backbone):
-            model['data_preprocessor']['test_cfg'] = dict(size_divisor=GRID)
-            model['test_cfg'] = dict(mode='whole', box=_CROP)
-        model['test_cfg']['labels_only'] = True
+        pipelines = _scaled_pipelines(plan, load, crops, data.scale, data.flip)
         for split in 'val', 'test':
             loop = f'mmdicattn.Tiled{split.title()}Loop'
             settings[f'{split}_cfg'] = dict(type=loop, scale=_SCALE)
@@ -142,7 +153,7 @@ def _segmenter(
 
 
 def _fitted_pipelines(
-    plan: ModelPlan, load: Any, crops: dict[str, Any]
+    plan: ModelPlan, load: Any, crops: dict[str, Any], flip: bool
 ) -> dict[str, Any]:
     """Resize every image to about the same size."""
     scale = dict(scale=Code(f'({plan.aspect} * side, side)'), keep_ratio=True)
@@ -158,25 +169,35 @@ def _fitted_pipelines(
     return dict(
         crop=plan.crop,
         side=plan.side,
-        train_pipeline=[load, _MASK, resize, crop, _FLIP, _PACK],
-        test_pipeline=[load, dict(type='Resize', **scale), _MASK, _PACK],
-        tta_pipeline=[load, _each(resizes, _FLIPS, [_MASK], [_PACK])],
+        train_pipeline=[load, _MASK, resize, crop, *[_FLIP] * flip, _PACK],
+        test_pipeline=[load, dict(type='Resize', **scale), _MASK, _TEST_PACK],
+        tta_pipeline=[
+            load,
+            _each(resizes, *[_FLIPS] * flip, [_MASK], [_PACK]),
+        ],
     )
 
 
 def _scaled_pipelines(
-    plan: ModelPlan, load: Any, crops: dict[str, Any], scale: float
+    plan: ModelPlan, load: Any, crops: dict[str, Any], scale: float, flip: bool
 ) -> dict[str, Any]:
     """Resize every image by the same factor."""
     crop = dict(load, type='mmdicattn.LoadCrop', **crops)
     crop.update(scale=_SCALE, ratio_range=(0.8, 1.25))
     resize = dict(type='mmdicattn.Resize', scale_factor=_SCALE)
+    resizes = [
+        dict(resize, scale_factor=Code(f'{x} * scale'))
+        for x in (0.9, 1.0, 1.1)
+    ]
     return dict(
         crop=plan.crop,
         scale=float(scale),
-        train_pipeline=[crop, _FLIP, _PACK],
-        test_pipeline=[load, resize, _MASK, _PACK],
-        tta_pipeline=[load, resize, _each(_FLIPS, [_MASK], [_PACK])],
+        train_pipeline=[crop, *[_FLIP] * flip, _PACK],
+        test_pipeline=[load, resize, _MASK, _TEST_PACK],
+        tta_pipeline=[
+            load,
+            _each(resizes, *[_FLIPS] * flip, [_MASK], [_PACK]),
+        ],
     )
 
 
@@ -187,7 +208,10 @@ def _each(*choices: list[Any]) -> dict[str, Any]:
 
 def _decode_head(plan: ModelPlan) -> dict[str, Any]:
     if not plan.is_pyramid:
-        return dict(in_channels=plan.widths[0], channels=plan.widths[0])
+        width = plan.widths[0]
+        return dict(
+            type='mmdicattn.FCNHead', in_channels=width, channels=width
+        )
     return dict(
         _delete_=True,
         type='mmdicattn.PyramidHead',
@@ -202,11 +226,12 @@ def _classifier(
 ) -> list[dict[str, Any]]:
     crop, pack = Code('crop'), dict(type='PackInputs')
     dataset = dict(type='mmdicattn.ImageFolder', classes=Code('classes'))
-    random_crop = dict(
-        type='RandomResizedCrop', scale=crop, crop_ratio_range=(0.5, 1)
-    )
-    resize = dict(type='ResizeEdge', scale=crop)
-    center_crop = dict(type='CenterCrop', crop_size=crop)
+    # Unlike a crop, this cannot cut off what decides the class.
+    fit: dict[str, Any] = dict(type='mmdicattn.Letterbox', size=crop)
+    if data.bands.dtype:
+        fit['fill'] = Code('mean')
+    sizes = [fit, dict(fit, size=Code('crop * 9 // 8'))]
+    flips = [_FLIP] * data.flip, [_FLIPS] * data.flip
     model = dict(
         **_drop_none(data_preprocessor=plan.preprocessing or None),
         backbone=_backbone(plan),
@@ -219,9 +244,14 @@ def _classifier(
         dict(classes=data.classes, dataset=dataset),
         dict(
             crop=plan.crop,
-            train_pipeline=[load, random_crop, _FLIP, pack],
-            test_pipeline=[load, resize, center_crop, pack],
-            tta_pipeline=[load, resize, center_crop, _each(_FLIPS, [pack])],
+            train_pipeline=[
+                load,
+                dict(fit, ratio_range=(0.7, 1)),
+                *flips[0],
+                pack,
+            ],
+            test_pipeline=[load, fit, pack],
+            tta_pipeline=[load, _each(sizes, *flips[1], [pack])],
         ),
         dict(
             model=model,
@@ -245,7 +275,8 @@ def _loaders(data: DataPlan) -> dict[str, Any]:
             images, masks = str(files.images), str(files.masks)
             where = dict(data_prefix=dict(img_path=images, seg_map_path=masks))
         pipeline = 'train_pipeline' if split == 'train' else 'test_pipeline'
-        where.update(_drop_none(ann_file=files.listing and str(files.listing)))
+        lists = dict(ann_file=files.listing, exclude=files.exclusion)
+        where.update({key: str(path) for key, path in lists.items() if path})
         where.update({'pipeline': Code(pipeline), '**': Code('dataset')})
         loaders[f'{split}_dataloader'] = dict(dataset=where)
         if data.scale and split != 'train':  # Workers would queue up tiles.
@@ -258,13 +289,17 @@ def _schedule(data: DataPlan, plan: ModelPlan) -> dict[str, Any]:
     epochs, fewest = (200, 2000) if plan.start == 'scratch' else (50, 500)
     batches = len(data.splits['train'].names) / (8 if data.encoding else 32)
     if data.scale:  # An epoch draws crops of a quarter of the area.
-        batches *= max(data.area * (data.scale / plan.crop) ** 2 / 4, 1)
+        batches *= max(
+            data.areas.mean() * (data.scale / plan.crop) ** 2 / 4, 1
+        )
     length = min(max(round(epochs * batches / 500) * 500, fewest), 80_000)
     interval = min(length // 10, 2000)
     hooks = dict(
         checkpoint=dict(interval=min(interval, 500)),
         **_drop_none(distill=plan.distill),
     )
+    if data.allow_copies:
+        hooks.update(data_check=dict(allow_copies=True))
     return dict(
         optim_wrapper=_optim_wrapper(plan),
         train_cfg=dict(max_iters=length, val_interval=interval),

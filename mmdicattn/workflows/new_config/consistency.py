@@ -5,8 +5,12 @@ from collections.abc import Sequence
 from itertools import combinations
 from pathlib import Path
 
+import numpy as np
+from scipy import ndimage
+
 from mmdicattn.io.masks import (
     BLACK,
+    MaskFile,
     MaskValues,
     PixelValue,
     format_value,
@@ -16,6 +20,7 @@ from mmdicattn.io.problems import BadData, abbreviate
 
 from .survey import Survey
 
+_MANY_OBJECTS = 8
 # Each mask, with the values or the colours by which it is read.
 ValuesByMask = Sequence[tuple[MaskValues, set[PixelValue]]]
 
@@ -81,19 +86,49 @@ def check_foreground_value(found: ValuesByMask) -> None:
 
 def check_not_smoothed(survey: Survey, found: set[PixelValue]) -> None:
     """Refuse masks with many values that lie only along edges."""
-    interior = survey.interior_pixels
-    thin = [x for x, n in survey.pixels.items() if interior[x] < 0.1 * n]
-    share = sum(map(survey.pixels.__getitem__, thin)) / survey.pixels.total()
+    pixels, interior = survey.colour_pixels()
+    thin = [x for x, n in pixels.items() if interior[x] < 0.1 * n]
+    share = sum(map(pixels.__getitem__, thin)) / pixels.total()
     is_dense = found - {255} == set(range(len(found - {255})))
     # Consecutive values are classes, unless nearly all lie along edges.
     is_dense &= len(thin) < 0.9 * len(found)
     if len(thin) < 3 or share > 0.6 or is_dense:
         return
-    example = next(x for x in survey.masks.values() if {*thin} & {*x.colours})
-    middle = (max(map(max, survey.pixels)) + 1) // 2
+    masks = (x.values for x in survey.masks.values())
+    example = next(x for x in masks if {*thin} & {*x.colours})
+    middle = (max(map(max, pixels)) + 1) // 2
     raise BadData(
         f'{len(thin)} of the {len(found)} values lie only along edges, as in '
         f'{example.path}: the masks seem smoothed, or were once JPEG. Export '
         f'them again without that. For two classes pass --threshold {middle}, '
         'and if those values are classes, list all with --classes.'
     )
+
+
+def check_not_objects(
+    found: ValuesByMask, ignore: Sequence[PixelValue]
+) -> None:
+    """Refuse masks that give each object a number, and not each class."""
+    sets = [own - {0, BLACK, *ignore} for _, own in found]
+    counts = {len(own) for own in sets}
+    # Objects are counted from 1 in each image, and their number varies.
+    are_counted = all(own == {*range(1, len(own) + 1)} for own in sets)
+    example = max(found, key=lambda pair: len(pair[1]))[0]
+    if (are_counted and len(counts - {0}) > 2) or (
+        max(counts) >= _MANY_OBJECTS and _are_single_regions(example.path)
+    ):
+        raise BadData(
+            f'The values of masks such as {example.path} seem to number its '
+            'objects. To learn those as one class, pass --threshold 1. If '
+            'they are classes, list them with --classes, or pass --read '
+            'values or --read colours.'
+        )
+
+
+def _are_single_regions(path: Path) -> bool:
+    """Whether nearly every value of a mask's first chunk is in one piece."""
+    mask = MaskFile(path)
+    indices = mask.read(mask.chunks()[0]).indices.astype(np.int32) + 1
+    boxes = enumerate(ndimage.find_objects(indices), 1)
+    pieces = [ndimage.label(indices[box] == value)[1] for value, box in boxes]
+    return pieces.count(1) > 0.9 * len(pieces)

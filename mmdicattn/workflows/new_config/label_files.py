@@ -27,7 +27,7 @@ _OTHER_LABELS = {
 }
 
 
-class Look(NamedTuple):
+class Flatness(NamedTuple):
     """What a picture's pixels say about its being a mask."""
 
     shape: Shape | None = None
@@ -35,7 +35,7 @@ class Look(NamedTuple):
     levels: int = 0
 
     @classmethod
-    def of(cls, path: Path) -> 'Look':
+    def of(cls, path: Path) -> 'Flatness':
         with suppress(BadData):
             file = MaskFile(path, soft=True)
             values, index = file.read(file.chunks()[0])
@@ -43,7 +43,7 @@ class Look(NamedTuple):
             return cls(file.shape, is_flat, len(values.numbers))
         return cls()
 
-    def is_mask_beside(self, image: 'Look') -> bool:
+    def is_mask_beside(self, image: 'Flatness') -> bool:
         """Drawings are flat too, but have more levels, or are all flat."""
         return self.is_flat and 1 < self.levels <= 32 and not image.is_flat
 

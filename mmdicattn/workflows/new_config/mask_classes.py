@@ -11,6 +11,7 @@ from mmdicattn.io.encoding import Encoding
 from mmdicattn.io.masks import (
     BLACK,
     MAX_CLASSES,
+    NO_DATA,
     Colour,
     MaskValues,
     PixelValue,
@@ -18,7 +19,7 @@ from mmdicattn.io.masks import (
     format_values,
     is_grey,
 )
-from mmdicattn.io.overlays import distinct_colours
+from mmdicattn.io.overlays import BACKGROUNDS, distinct_colours
 from mmdicattn.io.problems import BadData
 
 from . import consistency
@@ -38,8 +39,13 @@ def infer_classes(
     exif: str | None,
 ) -> tuple[list[str], Encoding]:
     """Return the classes' names, and how the masks encode them."""
-    masks = list(survey.masks.values())
+    masks = [x.values for x in survey.masks.values()]
+    if read is None and (named := _named_classes(masks, listed)):
+        return _by_name(named, ignore_words, exif)
     ignore, ignored_names = _parse_ignore(ignore_words, listed)
+    if 'none' not in ignore_words:  # What a file calls nodata is no class.
+        tagged = {x.nodata for x in masks if x.nodata in x.numbers}
+        ignore += sorted(tagged - {*(listed and listed.values or ())})  # type: ignore[type-var]
     form = read or _choose_form(masks, listed, ignore)
     has_listed_colours = bool(listed and listed.colours)
     # The user may give a grey as a value or as a colour.
@@ -78,6 +84,8 @@ def infer_classes(
         consistency.check_kinds_share_values(by_mask)
     if listed is None:
         consistency.check_not_smoothed(survey, found)
+        if read is None:
+            consistency.check_not_objects(by_mask, ignore)
         consistency.check_values_connected(by_mask, ignore)
     if not is_255_settled and _is_255_unlabelled(
         found - {*ignore}, listed, values
@@ -101,17 +109,62 @@ def infer_classes(
             ignore += [value, colour] if has_listed_colours else [value]
             continue
         kept.append((name, value, colour))
-        if re.fullmatch(_UNLABELLED_NAMES, name, re.I):
-            print(f'{name!r} is learned as a class, unless --ignore names it.')
+        if not ignore_words:
+            _check_is_meant_as_class(name)
     if not 2 <= len(kept) <= MAX_CLASSES:
         raise BadData(
             f'The masks hold {_listing(found)}, which makes {len(kept):,} '
             f'classes, and 2 to {MAX_CLASSES:,} are needed.'
+            + ' To learn the ignored values too, pass --ignore none.'
+            * bool(ignore)
         )
     names, values, palette = map(list, zip(*kept, strict=True))
     values = None if form == 'colours' else values
     ignore = list(dict.fromkeys(ignore))
-    return names, Encoding(palette, form, values, ignore, exif)
+    one_bit = all(mask.kind == '1-bit' for mask in masks) and not ignore
+    return names, Encoding(palette, form, values, ignore, exif, None, one_bit)
+
+
+def _named_classes(
+    masks: Sequence[MaskValues], listed: ClassList | None
+) -> list[str]:
+    """Return the classes, if the masks are to be read by their own names."""
+    if not all(mask.names for mask in masks):
+        return []
+    pairs = {x for m in masks for x in zip(m.numbers, m.names, strict=True)}
+    names = [*dict.fromkeys(name for _, name in sorted(pairs) if name)]
+    if listed is None:
+        return names
+    # A list of other names renames the values, if all files agree on those.
+    is_agreed = len(pairs) == len(dict(pairs))
+    return [] if is_agreed and {*names} - {*listed.names} else listed.names
+
+
+def _by_name(
+    names: list[str],
+    ignore_words: Sequence[str],
+    exif: str | None,
+) -> tuple[list[str], Encoding]:
+    ignored = [x for x in names if x in ignore_words]
+    kept = [x for x in names if x not in ignored]
+    for name in [] if ignore_words else kept:
+        _check_is_meant_as_class(name)
+    others = _parse_ignore([x for x in ignore_words if x not in names], None)[
+        0
+    ]
+    ignore = [*ignored, *others] + [255] * (
+        len(kept) < 255 and 255 not in others
+    )
+    palette = distinct_colours(len(kept))
+    return kept, Encoding(palette, 'names', None, ignore, exif, names=kept)
+
+
+def _check_is_meant_as_class(name: str) -> None:
+    if re.fullmatch(_UNLABELLED_NAMES, name, re.I):
+        raise BadData(
+            f'Is {name!r} a class, or "not labelled"? Pass --ignore none for '
+            f'a class, or --ignore {name}.'
+        )
 
 
 def two_classes(
@@ -187,12 +240,16 @@ def _values_by_mask(
 ) -> consistency.ValuesByMask:
     if form == 'colours':
         return [(mask, set(mask.colours)) for mask in masks]
-    # White in a 1-bit mask is 255 if the other masks use that, and else 1.
-    others = {x for m in masks if m.kind != '1-bit' for x in m.numbers}
-    white = 255 if 255 in others and 1 not in others else 1
+    # A file of few bits may be one of 0 and 255 that a tool has compressed.
+    others = {x for m in masks if not m.is_packed for x in m.numbers}
+    levels = {x for m in masks if m.is_packed for x in m.levels} - {0}
+    by_level = levels & others and 1 not in others
+    found: Any = (
+        m.levels if m.is_packed and by_level else m.numbers for m in masks
+    )
     return [
-        (m, {x * white if m.kind == '1-bit' else x for x in m.numbers})
-        for m in masks
+        (mask, set(values) - {NO_DATA})
+        for mask, values in zip(masks, found, strict=True)
     ]
 
 
@@ -276,12 +333,16 @@ def _class_values(
             '--ignore. Otherwise write lines such as "3 road".'
         )
     if is_subset:
-        print(
+        first = listed.names[0]
+        # A heading would leave the last value unused.
+        is_certain = listed.is_certain or consecutive[-1] in used
+        if is_certain or first.lower() in BACKGROUNDS:
+            return consecutive
+        raise BadData(
             f'{listed.path} has {wanted} names, and the masks hold only '
-            f'{_listing(set(used))}. If {listed.names[0]!r} is a heading, '
-            'remove it, as every name is then off by one.'
+            f'{_listing(set(used))}. If {first!r} is a heading, remove it. If '
+            'it is the first class, pass --classes-as names.'
         )
-        return consecutive
     raise BadData(
         f'{listed.path} has {wanted} names, and the masks hold {len(used)} '
         f'values: {_listing(set(used))}. If one means "not labelled", pass '

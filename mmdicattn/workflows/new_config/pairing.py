@@ -20,7 +20,7 @@ from mmdicattn.io.folders import (
 )
 from mmdicattn.io.problems import BadData, abbreviate
 
-from .label_files import LABEL_STUDIO, MASK_WORDS, Look, other_labels
+from .label_files import LABEL_STUDIO, MASK_WORDS, Flatness, other_labels
 
 Patterns = tuple[str, str]
 _JPEGS = 'jpg', 'jpeg', 'jfif'
@@ -60,13 +60,13 @@ def find_rule(images: Path, masks: Path) -> Rule:
 def holds_masks(folder: Path) -> bool:
     """Whether a folder holds images with masks, and not folders of classes."""
     names = list_images(folder)
-    if rules := _rules(names, names, folder):
-        return len(pattern_keys(names, rules[0][1])) >= len(names) / 8
+    if _rules(names, names, folder):
+        return True
     # These are no classes, although their files do not pair.
     named = [x for x in names if MASK_WORDS.search(x.rpartition('/')[0])]
     others = sorted({*names} - {*named})
-    image = Look.of(folder / others[0]) if named and others else Look()
-    if any(Look.of(folder / x).is_mask_beside(image) for x in named[:4]):
+    image = Flatness.of(folder / others[0]) if named and others else Flatness()
+    if any(Flatness.of(folder / x).is_mask_beside(image) for x in named[:4]):
         return True
     sites = {x[1] for name in names if (x := _IN_IMAGES.match(name))}
     beside = (x for site in sites for x in (folder / site).iterdir())
@@ -100,7 +100,9 @@ def _rules(
 
     ``folder`` is given if it holds both, which must then be told apart.
     """
-    look = cache(lambda name: Look.of(folder / name)) if folder else None
+    flatness = (
+        cache(lambda name: Flatness.of(folder / name)) if folder else None
+    )
     by_core = defaultdict(list)
     for name in images:
         for core, _ in _cores(name):
@@ -110,7 +112,7 @@ def _rules(
         for mask in sorted(masks, key=shuffle_key)[:_SAMPLE]
         for core, _ in _cores(mask)
         for image in by_core[core][:_SAMPLE]
-        if (rule := _rule_between(image, mask, core, look))
+        if (rule := _rule_between(image, mask, core, flatness))
     )
     counts: dict[Patterns, int] = {}
     for rule, _ in votes.most_common(_SAMPLE):
@@ -120,7 +122,9 @@ def _rules(
             continue
         some = sorted(mask_keys, key=shuffle_key)[:8]
         # Photos in a class named 'mask' have no flat regions.
-        if not look or 2 * sum(look(x).is_flat for x in some) > len(some):
+        if not flatness or 2 * sum(flatness(x).is_flat for x in some) > len(
+            some
+        ):
             counts[rule] = count
     if (most := max(counts.values(), default=0)) < 2:
         return []
@@ -160,7 +164,10 @@ def _cores(name: str) -> Iterator[tuple[str, str]]:
 
 
 def _rule_between(
-    image: str, mask: str, core: str, look: Callable[[str], Look] | None
+    image: str,
+    mask: str,
+    core: str,
+    flatness: Callable[[str], Flatness] | None,
 ) -> Patterns | None:
     """Return the patterns of two files whose names share ``core``."""
     before, own, after = _compare_folders(image, mask)
@@ -175,7 +182,7 @@ def _rule_between(
         for name, parts in zip((image, mask), own, strict=True)
     ]
     kinds = [name.rpartition('.')[2].lower() for name in (image, mask)]
-    if not look:
+    if not flatness:
         return f'{stems[0]}.*', f'{stems[1]}.*'
     is_named = MASK_WORDS.search(stems[1])
     if MASK_WORDS.search(stems[0]) or (kinds[1] in _JPEGS and not is_named):
@@ -184,9 +191,9 @@ def _rule_between(
         is_named
         or (kinds[0] in _JPEGS and not any(own))
         or (
-            look(mask).is_flat
-            and look(mask).is_mask_beside(look(image))
-            and look(mask).shape == look(image).shape
+            flatness(mask).is_flat
+            and flatness(mask).is_mask_beside(flatness(image))
+            and flatness(mask).shape == flatness(image).shape
         )
     ):
         return None

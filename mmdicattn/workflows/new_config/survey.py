@@ -1,115 +1,120 @@
-"""One pass over every image and mask, to gather what a config needs."""
+"""The scan of every image and mask, and what a config needs of it."""
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence, Set
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from rich.console import Console
 from rich.progress import track
 
+from mmdicattn.io.copies import SAME, shared_between
 from mmdicattn.io.encoding import Encoding
 from mmdicattn.io.folders import Split
-from mmdicattn.io.masks import Colour, MaskFile, MaskValues, merge_values
+from mmdicattn.io.masks import Colour, open_labels
 from mmdicattn.io.problems import BadData, catch_bad_data, raise_problems
-from mmdicattn.io.tiles import Shape
+from mmdicattn.io.raster import Bands
+from mmdicattn.io.reader import open_image
+from mmdicattn.io.scan import (
+    ImageStats,
+    MaskStats,
+    count_labels,
+    scan_image,
+    scan_labels,
+)
 
-from .bands import BandSurvey
+Key = tuple[str, str]  # A split, and an image's name in it.
 
 
 class Survey:
-    """The images' sizes and bands, and the values of every mask."""
+    """The statistics of each image and of each mask.
+
+    Args:
+        splits: Their files.
+        bands: Those to read. Defaults to all but alpha.
+        exif, soft: As for ``open_labels``.
+    """
 
     def __init__(
         self,
         splits: Mapping[str, Split],
+        bands: Sequence[int] | None,
         exif: str | None,
-        bands: BandSurvey,
         soft: bool,
     ) -> None:
-        self.masks: dict[tuple[str, str], MaskValues] = {}  # By split, image.
-        self.pixels: Counter[Colour] = Counter()
-        # The pixels whose four neighbours have the same colour.
-        self.interior_pixels: Counter[Colour] = Counter()
-        # The training images, by the hash of their pixels.
-        self.copies: dict[bytes, list[str]] = defaultdict(list)
-        # For each mask, both counts of each of its colours.
-        self._counts: dict[tuple[str, str], np.ndarray] = {}
-        self.sizes: list[Shape] = []
-        self._exif, self._bands, self._soft = exif, bands, soft
-
-        work = [(split, x) for split in splits for x in splits[split].names]
+        self.images: dict[Key, ImageStats] = {}
+        self.masks: dict[Key, MaskStats] = {}
+        keys = [(split, x) for split in splits for x in splits[split].names]
         bar, problems = Console(stderr=True), list[str]()
-        for split, name in track(work, 'Reading', console=bar):
+        for key in track(keys, 'Reading', console=bar):
+            files, name = splits[key[0]], key[1]
             with catch_bad_data(problems.append):
-                self._read(split, splits[split], name)
+                file = open_image(files.images / name)
+                self.images[key] = scan_image(Bands(file, bands))[0]
+                if files.masks:
+                    path = files.masks / files.mask_names[name]
+                    source = open_labels(path, file.header, exif, soft)
+                    self.masks[key] = scan_labels(source)[0]
         raise_problems(problems)
+        self.sizes = np.array([x.header.shape for x in self.images.values()])
 
     def median_size(self) -> tuple[int, int]:
         """The median short side and long side."""
         short, long = np.median(np.sort(self.sizes), 0)
         return int(short), int(long)
 
-    def training_labels(self, encoding: Encoding) -> dict[str, Set[object]]:
-        """Check every mask's values, and return each training one's labels."""
-        labels: dict[str, Set[object]] = {}
-        problems: list[str] = []
+    def refuse_copies(self) -> None:
+        """Refuse a validation or test image that training has too."""
+        images = [*self.images.values()]
+        prints, splits = [x.fingerprint for x in images], [*self.images]
+        pairs = shared_between([x == 'train' for x, _ in splits], prints, SAME)
+        problems = [
+            f'{images[j].header.path} is a copy of {images[i].header.path}.'
+            for i, j in pairs
+        ]
+        heading = (
+            'These images are also trained on, which would flatter the score. '
+            'Keep each in one split, or pass --allow-copies:'
+        )
+        raise_problems(problems, heading)
+
+    def training_labels(
+        self, encoding: Encoding, heading: str
+    ) -> dict[str, dict[Any, int]]:
+        """Check every mask, and count each training one's pixels by class."""
+        found, problems = {}, list[str]()
         for (split, name), mask in self.masks.items():
             with catch_bad_data(problems.append):
-                found = set(encoding.labels(mask).tolist())
+                labels = encoding.labels(mask.values)
+                counts = count_labels(
+                    labels, mask.pixels, len(encoding.palette)
+                )
                 if split == 'train':
-                    labels[name] = found - {encoding.ignore_index}
-        raise_problems(problems)
-        if len(set().union(*labels.values())) < 2:
+                    present = np.flatnonzero(counts[:-1]).tolist()
+                    found[name] = {x: int(counts[x]) for x in present}
+        raise_problems(problems, heading)
+        if len(set().union(*found.values())) < 2:
             raise BadData(
                 'The training masks hold fewer than two classes, so there is '
                 'nothing to learn. Check --classes and --ignore: the '
                 'background is a class too.'
             )
-        return labels
+        return found
 
     def class_pixels(self, encoding: Encoding, names: list[str]) -> np.ndarray:
         """Count each class's pixels, and interior ones, in training images."""
-        totals = np.zeros((len(encoding.palette), 2), np.int64)
-        for name in names:
-            labels = encoding.labels(self.masks['train', name])
-            is_class = labels != encoding.ignore_index
-            counts = self._counts['train', name]
-            np.add.at(totals, labels[is_class], counts[is_class])
-        return totals.T
+        count = len(encoding.palette)
+        totals = np.zeros((2, count + 1), np.int64)
+        for values, *counts in (self.masks['train', name] for name in names):
+            labels = encoding.labels(values)
+            totals += [count_labels(labels, x, count) for x in counts]
+        return totals[:, :count]
 
-    def _read(self, split: str, files: Split, name: str) -> None:
-        path = files.images / name
-        shape, orientation, digest = self._bands.add(path, split == 'train')
-        if split == 'train':
-            self.copies[digest].append(name)
-        self.sizes.append(shape)
-        if files.masks is not None:
-            file = MaskFile(files.masks / files.mask_names[name], self._soft)
-            file.rotation(path, shape, orientation, self._exif)
-            self._read_mask((split, name), file)
-
-    def _read_mask(self, key: tuple[str, str], file: MaskFile) -> None:
-        parts, pixels, interior = [], Counter[Colour](), Counter[Colour]()
-        for mask in map(file.read, file.chunks()):
-            parts.append(mask.values)
-            pixels += _count(mask.indices, mask.values.colours)
-            interior += _count(_interior(mask.indices), mask.values.colours)
-        self.masks[key] = values = merge_values(parts)
-        counts = [(pixels[x], interior[x]) for x in values.colours]
-        self._counts[key] = np.array(counts)
-        self.pixels.update(pixels)
-        self.interior_pixels.update(interior)
-
-
-def _interior(indices: np.ndarray) -> np.ndarray:
-    middle = indices[1:-1, 1:-1]
-    is_inner = (middle == indices[:-2, 1:-1]) & (middle == indices[2:, 1:-1])
-    is_inner &= (middle == indices[1:-1, :-2]) & (middle == indices[1:-1, 2:])
-    return middle[is_inner]
-
-
-def _count(indices: np.ndarray, colours: Sequence[Colour]) -> Counter[Colour]:
-    counts, tally = np.bincount(indices.ravel()), Counter[Colour]()
-    for colour, count in zip(colours, counts.tolist(), strict=False):
-        tally[colour] += count
-    return tally
+    def colour_pixels(self) -> tuple[Counter[Colour], Counter[Colour]]:
+        """Count each colour's pixels, and interior ones, in all masks."""
+        totals = Counter[Colour](), Counter[Colour]()
+        for values, *counts in self.masks.values():
+            for total, own in zip(totals, counts, strict=True):
+                for colour, count in zip(values.colours, own, strict=True):
+                    total[colour] += int(count)
+        return totals

@@ -11,18 +11,14 @@ from mmengine.config import Config
 from mmengine.dist import get_dist_info, is_main_process
 
 from mmdicattn import __version__
+from mmdicattn.inference.configs import SEGMENTATION
+from mmdicattn.inference.onnx_backend import onnx_device
+from mmdicattn.inference.predictor import Predictor
 from mmdicattn.io.writer import Writer, default_folders
-from mmdicattn.runtime.config import (
-    ConfigLike,
-    checkpoint_config,
-    is_detector,
-    is_segmenter,
-)
-from mmdicattn.runtime.inputs import Images, Skip, find_files, find_inputs
+from mmdicattn.runtime.config import ConfigLike
+from mmdicattn.runtime.inputs import Inputs, Skip
 from mmdicattn.runtime.launch import launch, process_group
-from mmdicattn.runtime.onnx_predictor import OnnxPredictor, onnx_device
-from mmdicattn.runtime.predictor import Model, Predictor
-from mmdicattn.runtime.scale import set_scale
+from mmdicattn.runtime.load import is_onnx, load
 from mmdicattn.validation import check_counts
 from mmdicattn.workflows.config_files import config_files, inference_settings
 
@@ -36,12 +32,13 @@ _OUT_DIR = 'predictions'
 
 def predict(
     checkpoint: str | Path,
-    inputs: str | Path,
+    inputs: Any,
     *,
     config: ConfigLike | None = None,
     out_dir: str | Path | None = None,
     overwrite: bool = False,
     scale: float | None = None,
+    whole: bool = False,
     memory: int | None = None,
     bands: Sequence[int] | None = None,
     device: str | None = None,
@@ -53,84 +50,53 @@ def predict(
 ) -> list[dict[str, Any]]:
     """Segment or classify images, or classify clouds, and write the results.
 
-    A segmenter keeps the outputs that the same call has finished before.
+    A segmenter keeps the outputs that the same call has finished before. The
+    arguments that are not listed are those of :func:`mmdicattn.load`.
 
     Args:
-        checkpoint: The weights, or an ``.onnx`` file from ``export``.
-        inputs: An image or a cloud, or a folder of them.
-        config: A file, the name of a shipped config, or a ``Config``.
-            Defaults to the one that the checkpoint records.
+        inputs: An image or a cloud, or a folder of them. For an RGB array or
+            a PIL image, nothing is written.
         out_dir: The folder to write to. Defaults to 'predictions', or if that
             is taken to 'predictions_2', and so on.
         overwrite: Whether to replace files that this call did not write.
-        scale: Resize images by this factor, and segment them in tiles. 1 is
-            their own resolution. Defaults to what the config does.
-        memory: The MiB that a tile may take. Defaults to 512.
-        bands: The files' bands to read, counted from 1. Defaults to the
-            config's.
-        device: Such as 'cpu' or 'cuda:1'. Defaults to a GPU if there is one.
         nproc: Start so many processes, which share the tiles and the files.
         launcher: 'pytorch', 'slurm' or 'mpi', if that started this process.
         turn: 'y-to-z' or 'z-to-y', to rotate clouds from the files' up axis
             to the training data's.
-        image_bits: How many bits of a 16-bit image make white, such as 12.
-        cfg_options: Overrides of the config.
 
     Returns:
         A dict for each input. A classifier's are the rows of
-        ``predictions.json``. A segmenter's hold the 'image', and the path of
-        its label map as 'labels'.
+        ``predictions.json``. A segmenter's hold the 'image', and as 'labels'
+        the path of its label map, or for an array the labels themselves.
 
     Raises:
         ValueError: If an output's name is taken. Or if some files are
             unreadable, once the others are done.
     """
     arguments = dict(locals())
-    source, path = Path(inputs), Path(checkpoint)
-    out = None if out_dir is None else Path(out_dir)
+    names = 'scale', 'whole', 'memory', 'bands', 'image_bits', 'cfg_options'
+    options = {name: arguments[name] for name in names}
+    if not isinstance(inputs, str | Path):
+        model = load(checkpoint, config, device=device, **options)
+        if model.spec.task == SEGMENTATION:
+            return [dict(labels=model(inputs))]
+        return [_row(model, model.scores(inputs))]
+
+    source, out = Path(inputs), None if out_dir is None else Path(out_dir)
     is_output = _output_filter(source, out)
-    if is_onnx := path.suffix == '.onnx':
-        if config is not None or cfg_options:
-            raise ValueError(f'{path} needs no config, and takes no options.')
-        cfg, device = Config(), onnx_device(device)
-    else:
-        cfg = _config(str(checkpoint), config, cfg_options, scale, memory)
-        files = find_inputs(cfg, source, is_output, turn, image_bits, bands)
+    device = onnx_device(device) if is_onnx(checkpoint) else device
     if nproc is not None and launcher == 'none':
         check_counts(nproc=nproc)
         return launch(predict, dict(arguments, device=device))
 
     with process_group(launcher, device) as chosen:
-        model: Model
-        if is_onnx:
-            model = OnnxPredictor(path.expanduser(), chosen, scale, memory)
-            options = turn, image_bits, bands
-            files = find_files(model.reading, source, is_output, *options)
-        else:
-            model = Predictor(cfg, str(checkpoint), chosen)
-        # A segmenter's outputs count their own image alone, so that a folder
-        # may grow. A classifier's one file counts them all.
-        tiling = model.tiling() if model.is_segmenter else None
-        paths = [files.root / name for name in files.names]
-        side_file = Path(f'{path.expanduser()}.data')  # A large ONNX file's.
-        writer = Writer(
-            'predict',
-            [checkpoint, *filter(Path.exists, [side_file]), files.root],
-            (
-                __version__,
-                inference_settings(cfg),
-                tiling,
-                files.reading,
-                turn,
-            ),
-            overwrite,
-            data=[] if model.is_segmenter else paths,
-            listed=partial(config_files, cfg),
-        )
-        if model.is_segmenter:
-            outputs = Outputs(writer, model, files, tiling is not None)
+        model = load(checkpoint, config, device=chosen, **options)
+        files = Inputs(model, source, is_output, turn)
+        writer = _writer(model, checkpoint, files, turn, overwrite)
+        if model.spec.task == SEGMENTATION:
+            outputs = Outputs(writer, model, files)
             outputs.use(out := _claim(writer, out, outputs.pending))
-            rows = segment(model, tiling, files, outputs)
+            rows = segment(model, files, outputs)
         else:
             out = _claim(writer, out, lambda x: [x / 'predictions.json'])
             rows = _classify(model, files, writer, out / 'predictions.json')
@@ -141,23 +107,27 @@ def predict(
     return rows
 
 
-def _config(
-    checkpoint: str,
-    config: ConfigLike | None,
-    options: Mapping[str, Any] | None,
-    scale: float | None,
-    memory: int | None,
-) -> Config:
-    cfg = checkpoint_config(checkpoint, config, options)
-    if is_detector(cfg):
-        raise ValueError(
-            "predict serves segmenters and classifiers. Use mmdet's "
-            'inference_detector for a detector.'
-        )
-    set_scale(cfg, scale, memory)
-    if is_segmenter(cfg) and cfg.model.get('test_cfg'):
-        cfg.model.test_cfg.labels_only = True
-    return cfg
+def _writer(
+    model: Predictor,
+    checkpoint: str | Path,
+    files: Inputs,
+    turn: str | None,
+    overwrite: bool,
+) -> Writer:
+    cfg = getattr(model.backend, 'cfg', Config())
+    side_file = Path(f'{checkpoint}.data').expanduser()  # A large ONNX file's.
+    settings = model.spec.to_json(), inference_settings(cfg), model.tiling
+    # A segmenter's outputs count their own image alone, so that a folder may
+    # grow. A classifier's one file counts them all.
+    names = [] if model.spec.task == SEGMENTATION else files.names
+    return Writer(
+        'predict',
+        [checkpoint, *filter(Path.exists, [side_file]), files.root],
+        (__version__, *settings, turn),
+        overwrite,
+        data=[files.root / name for name in names],
+        listed=partial(config_files, cfg),
+    )
 
 
 def _output_filter(source: Path, out: Path | None) -> Skip:
@@ -188,19 +158,13 @@ def _claim(
 
 
 def _classify(
-    model: Model, files: Images, writer: Writer, out: Path
+    model: Predictor, files: Inputs, writer: Writer, out: Path
 ) -> list[dict[str, Any]]:
-    classes, found = model.metainfo.get('classes'), {}
-    rank, processes = get_dist_info()
-    for number, content in files.each('Predicting', rank, processes):
-        scores = model.scores(content)
-        label = int(scores.argmax())
-        found[number] = {
-            files.unit: str(files.names[number]),
-            'label': label,
-            'class': classes[label] if classes else str(label),
-            'score': round(float(scores[label]), 4),
-        }
+    found = {}
+    for number, data in files.each('Predicting', *get_dist_info()):
+        scores = model.backend.scores(model.prepare(data))
+        name = str(files.names[number])
+        found[number] = {files.unit: name, **_row(model, scores)}
     files.share_errors()
     found = {k: v for part in gather(lambda: found) for k, v in part.items()}
     rows = [found[number] for number in sorted(found)]
@@ -212,3 +176,9 @@ def _classify(
                 row[files.unit], row['class'], f'{row["score"]:.3f}', sep='\t'
             )
     return rows
+
+
+def _row(model: Predictor, scores: Any) -> dict[str, Any]:
+    label = int(scores.argmax())
+    score = round(float(scores[label]), 4)
+    return {'label': label, 'class': model.spec.classes[label], 'score': score}

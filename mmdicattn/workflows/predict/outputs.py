@@ -5,33 +5,23 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from mmdicattn.io.encoding import Encoding
-from mmdicattn.io.labels import Style, Write, png_writer, tiff_writer
-from mmdicattn.io.overlays import Painter, as_picture, distinct_colours
+from mmdicattn.inference.predictor import Piece, Predictor
+from mmdicattn.io.label_writers import Style, Write, png_writer, tiff_writer
+from mmdicattn.io.overlays import Painter, as_picture
 from mmdicattn.io.problems import BadData
-from mmdicattn.io.tiff import Tiff
-from mmdicattn.io.tiles import Overview, Shape, Window
+from mmdicattn.io.reader import ImageFile, open_image
+from mmdicattn.io.tiles import Overview, Shape
 from mmdicattn.io.writer import Writer, disk_usage
-from mmdicattn.runtime.inputs import Images
-from mmdicattn.runtime.predictor import Model
+from mmdicattn.runtime.inputs import Inputs
 
 FOLDERS = 'labels', 'masks', 'overlays'
 PREVIEW_SIDE = 2048
 _SUFFIXES = '.png', '.tif', '.tif.aux.xml'
 _BYTES_PER_LABEL = 1 / 32  # About that of a busy scene, once compressed.
-
-
-class Piece(NamedTuple):
-    """The result of one tile."""
-
-    core: Window
-    labels: np.ndarray  # A pixel without data has the number of classes.
-    preview: np.ndarray  # Its share of the image's overview.
 
 
 class Outputs:
@@ -41,25 +31,17 @@ class Outputs:
     """
 
     def __init__(
-        self, writer: Writer, model: Model, files: Images, is_tiled: bool
+        self, writer: Writer, model: Predictor, files: Inputs
     ) -> None:
-        self._writer, self._root = writer, files.root
-        self._stems, self._is_tiled = _stems(files.names), is_tiled
-        self._folder = Path()
+        self._writer, self._root, self._folder = writer, files.root, Path()
+        self._stems, self._is_tiled = _stems(files.names), bool(model.tiling)
         self.done: set[Path] = set()
-        count, meta = model.num_classes, model.metainfo
-        classes = meta.get('classes') or [*map(str, range(count))]
-        self._class_list = '\n'.join([*classes, '']).encode()
-        palette = meta.get('palette') or distinct_colours(count)
-        self._painter = Painter(classes, palette)
-
-        dtype = np.uint8 if count <= 256 else np.uint16
-        numbers = np.array([*range(count), np.iinfo(dtype).max], dtype)
-        self._styles = dict(labels=Style(numbers, palette))
-        self._encoding = encoding = Encoding.of(meta)
-        if encoding is not None:
-            colours = encoding.palette if encoding.form == 'palette' else None
-            self._styles['masks'] = Style(encoding.table(), colours)
+        spec = model.spec
+        self._class_list = '\n'.join([*spec.classes, '']).encode()
+        self._painter = Painter(spec.classes, spec.colours)
+        self._numbers = Style(model.label_numbers(), spec.colours)
+        self._encoding = spec.mask_encoding()
+        self._kinds = FOLDERS[: 2 if self._encoding else 1]
 
     def use(self, folder: Path) -> None:
         self._folder = self._writer.root = folder
@@ -82,11 +64,12 @@ class Outputs:
             path.write_bytes(self._class_list)
 
     def label_path(self, name: Path) -> Path:
-        return self._path('labels', name, self._suffixes(name)[0])
+        paths = [self._path('labels', name, x) for x in _SUFFIXES]
+        return next(filter(Path.exists, paths), paths[0])
 
     def require_space(self, name: Path, shape: Shape) -> None:
         pixels = math.prod(shape)
-        labels = _BYTES_PER_LABEL * len(self._styles) * pixels
+        labels = _BYTES_PER_LABEL * len(self._kinds) * pixels
         size = labels + 3 * min(pixels, PREVIEW_SIDE**2)
         if (free := disk_usage(self._folder).free) < size:
             raise BadData(
@@ -97,30 +80,30 @@ class Outputs:
 
     @contextmanager
     def writing(
-        self, name: Path, shape: Shape, orientation: int
+        self, name: Path, file: ImageFile
     ) -> Iterator[Callable[[Piece], None]]:
-        """Yield a function that takes the image's pieces, in any order."""
-        image, labels = (Overview(shape, PREVIEW_SIDE) for _ in range(2))
+        """Yield a function that takes the image's pieces, in any order.
+
+        A piece's pixels are its share of the image's overview.
+        """
+        image, labels = (Overview(file.shape, PREVIEW_SIDE) for _ in range(2))
 
         def write(piece: Piece) -> None:
             for writer in writers:
                 writer(piece.core, piece.labels)
-            image.paste(piece.core, piece.preview)
+            image.paste(piece.core, piece.pixels)
             labels.add(piece.core, piece.labels)
 
-        suffixes = self._suffixes(name)
+        maps = self._maps(name, file)
         with ExitStack() as stack:
             writers = [
-                stack.enter_context(
-                    self._labels_file(kind, name, suffix, shape, orientation)
-                )
-                for kind in self._styles
-                for suffix in suffixes
+                stack.enter_context(self._labels_file(path, style, file))
+                for path, style in maps.items()
             ]
             yield write
-            for kind in self._styles:  # An earlier run's would be stale.
-                for suffix in {*_SUFFIXES} - {*suffixes}:
-                    self._writer.remove(self._path(kind, name, suffix))
+            # An earlier run's, in another format, would be stale.
+            for path in {*self._paths(name)[:-1]} - maps.keys():
+                self._writer.remove(path)
         base = Image.fromarray(as_picture(image.pixels))
         picture = self._painter.overlay(base, labels.pixels)
         picture = self._painter.with_legend(picture, np.unique(labels.pixels))
@@ -129,51 +112,48 @@ class Outputs:
 
     @contextmanager
     def _labels_file(
-        self, kind: str, name: Path, suffix: str, shape: Shape, turn: int
+        self, path: Path, style: Style, image: ImageFile
     ) -> Iterator[Write]:
-        path, style = self._path(kind, name, suffix), self._styles[kind]
         with self._writer.files(path.parent) as scratch:
-            if suffix == '.png':
-                is_stored = self._encoding and self._encoding.exif == 'stored'
-                turn = turn if kind == 'masks' and is_stored else 1
-                opened = png_writer(scratch / path.name, shape, style, turn)
+            arguments = scratch / path.name, image.shape, style
+            if path.suffix == '.tif':
+                opened = tiff_writer(*arguments, image.header.place)
             else:
-                if kind == 'labels' and len(style.table) == 257:
-                    table = np.array([*range(256), 65535], 'u2')
-                    style = style._replace(table=table)  # 255 is a class.
-                tiff = Tiff.open(self._root / name)
-                place = tiff.place if tiff else {}
-                opened = tiff_writer(scratch / path.name, shape, style, place)
+                is_mask = style is not self._numbers
+                is_stored = self._encoding and self._encoding.exif == 'stored'
+                turn = image.orientation if is_mask and is_stored else 1
+                opened = png_writer(*arguments, turn)
             with opened as write:
                 yield write
+
+    def _maps(self, name: Path, image: ImageFile) -> dict[Path, Style]:
+        """Tiles of a TIFF give a TIFF. Else a PNG, and a GeoTIFF beside it."""
+        suffixes = ['.png', '.tif'] if image.header.place else ['.png']
+        if self._is_tiled and image.by_gdal and image.orientation == 1:
+            suffixes = ['.tif']
+        maps = {self._path('labels', name, x): self._numbers for x in suffixes}
+        if encoding := self._encoding:
+            colours = encoding.palette if encoding.form == 'palette' else None
+            for suffix in suffixes:
+                table = encoding.table(for_png=suffix == '.png')
+                if table.dtype.kind == 'i':  # No PNG holds these values.
+                    suffix, table = '.tif', encoding.table(for_png=False)
+                maps[self._path('masks', name, suffix)] = Style(table, colours)
+        return maps
 
     def _is_done(self, name: Path) -> bool:
         if not self._writer.is_own(self._path('overlays', name)):
             return False
         with suppress(BadData):  # It is reported when the image is read.
-            return all(
-                self._writer.is_own(self._path(kind, name, suffix))
-                for suffix in self._suffixes(name)
-                for kind in self._styles
-            )
+            maps = self._maps(name, open_image(self._root / name))
+            return all(map(self._writer.is_own, maps))
         return False
-
-    def _suffixes(self, name: Path) -> list[str]:
-        """Tiles of a TIFF give a TIFF. Else a PNG, and a GeoTIFF beside it."""
-        tiff = Tiff.open(self._root / name)
-        if not (tiff and tiff.dataset and tiff.is_upright):
-            return ['.png']
-        if self._is_tiled:
-            return ['.tif']
-        return ['.png', '.tif'] if tiff.place else ['.png']
 
     def _path(self, kind: str, name: Path, suffix: str = '.png') -> Path:
         return self._folder / kind / f'{self._stems[name]}{suffix}'
 
     def _paths(self, name: Path) -> list[Path]:
-        maps = (
-            self._path(k, name, x) for k in self._styles for x in _SUFFIXES
-        )
+        maps = (self._path(k, name, x) for k in self._kinds for x in _SUFFIXES)
         return [*maps, self._path('overlays', name)]
 
 

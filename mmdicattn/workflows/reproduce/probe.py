@@ -8,15 +8,16 @@ from typing import Any
 
 import mmengine
 from mmengine.config import Config
+from mmengine.dataset import default_collate, pseudo_collate
 from mmengine.device import get_device
 from mmengine.optim import build_optim_wrapper
 from mmengine.runner import autocast
 from torch import no_grad
 
 from mmdicattn.engine.param_groups import merge_groups
+from mmdicattn.inference.configs import CLOUDS, task_of
 from mmdicattn.runtime.data_folders import require_data_folders
 from mmdicattn.runtime.device import check_device, check_gpus
-from mmdicattn.runtime.pipelines import collate
 from mmdicattn.workflows.benchmark.measure import seconds_per_call
 
 from .runs import Recipe, Run, is_attacked
@@ -118,7 +119,9 @@ def _step_seconds(recipe: Recipe, model: Any, dataset: Any) -> float:
 
 
 def _batch(cfg: Config, dataset: Any, count: int) -> Any:
-    return collate(cfg, [dataset[i % len(dataset)] for i in range(count)])
+    # mmpretrain's preprocessor would stack images, but not clouds.
+    collate = default_collate if task_of(cfg) == CLOUDS else pseudo_collate
+    return collate([dataset[i % len(dataset)] for i in range(count)])
 
 
 def _time(work: Callable[[], object]) -> float:

@@ -10,19 +10,24 @@ from mmengine.config import Config
 from mmengine.dist import is_main_process
 
 from mmdicattn.engine.distinct_names import DistinctNamesHook
-from mmdicattn.runtime.config import (
-    ConfigLike,
-    is_detector,
-    is_segmenter,
+from mmdicattn.inference.configs import (
+    CLASSIFICATION,
+    DETECTION,
+    SEGMENTATION,
+    head_of,
+    require_task,
+    scored_split,
+    task_of,
 )
+from mmdicattn.inference.spec import ModelSpec
+from mmdicattn.runtime.config import ConfigLike
 from mmdicattn.runtime.data_folders import require_data_folders
 from mmdicattn.runtime.launch import launch
-from mmdicattn.runtime.pipelines import dataset_of, outputs_rgb, refuse_clouds
 from mmdicattn.runtime.runner import require_checkpoint, runner_config, running
-from mmdicattn.runtime.scale import fixed_scale, set_scale
 
 from .outputs import Outputs, Predictions
 from .report import Report
+from .setup import checkpoint_config, use_scale
 
 __all__ = ['test']
 
@@ -33,12 +38,15 @@ _SUFFIXES = {
 
 
 def test(
-    config: ConfigLike,
+    config: ConfigLike | None,
     checkpoint: str | Path,
+    images: str | Path | None = None,
+    masks: str | Path | None = None,
     *,
     out: str | Path | None = None,
     out_item: str | None = None,
     scale: float | None = None,
+    whole: bool = False,
     memory: int | None = None,
     report: str | Path | bool = False,
     tta: bool = False,
@@ -52,12 +60,18 @@ def test(
     """Score a checkpoint, as ``mmdicattn test`` does.
 
     Args:
-        config: A file, the name of a shipped config, or a ``Config``.
+        config: A file, the name of a shipped config, or a ``Config``. With
+            None, it is the one that the checkpoint records.
         checkpoint: The weights, which must match the config.
+        images: A folder to score in place of the config's test set. A
+            classifier's holds a folder for each class.
+        masks: The folder of their masks, if they are not in the first. They
+            must be encoded as the training's were.
         out: A folder for a segmenter's label maps, or else a file.
         out_item: What ``out`` gets: 'metrics' or, by default, 'pred'.
         scale: Resize a segmenter's images by this factor, and score them in
             tiles. Defaults to what the config does.
+        whole: Resize each of ``images`` whole, whatever its size.
         memory: The MiB that a tile may take. Defaults to 512.
         report: Write a page of the model's errors to this file, or if True to
             ``report.html`` in the work folder, with a number if that is taken.
@@ -79,12 +93,21 @@ def test(
             'Only one process can draw, so --show-dir overrides --nproc.',
             file=sys.stderr,
         )
+    if config is None or images is not None:
+        asks = scale is None and not whole
+        config = checkpoint_config(config, checkpoint, images, masks, asks)
     cfg = scoring_config(config, checkpoint, **options)
-    set_scale(cfg, scale, memory)
+    task, split = task_of(cfg), scored_split(cfg)
+    is_tiled = use_scale(cfg, scale, memory)
+    is_bgr = (
+        bool(report)
+        and task != DETECTION
+        and not ModelSpec.from_config(cfg).is_rgb
+    )
     if scale is not None and tta:
         raise ValueError('--tta has scales of its own, so drop --scale.')
     writes_images = show or show_dir or (out and out_item != 'metrics')
-    if writes_images and fixed_scale(cfg):
+    if writes_images and is_tiled:
         raise ValueError(
             'This config is scored tile by tile. For its label maps and '
             'pictures, use `mmdicattn predict`, which gives the same labels.'
@@ -98,7 +121,7 @@ def test(
     if tta:
         _enable_tta(cfg)
     out, out_item = str(out or ''), out_item or 'pred'
-    if out and out_item == 'pred' and is_segmenter(cfg):
+    if out and out_item == 'pred' and task == SEGMENTATION:
         _enable_label_maps(cfg, out)
         out = ''
     check_out(out, out_item)
@@ -107,7 +130,7 @@ def test(
         if report is True
         else Path(report or '')
     )
-    if report and (page.suffix != '.html' or is_detector(cfg)):
+    if report and (page.suffix != '.html' or task == DETECTION):
         raise ValueError(
             '--report writes an .html file for a segmenter or a classifier, '
             f'got {page}.'
@@ -143,8 +166,7 @@ def test(
         if out and out_item == 'pred':
             runner.test_evaluator.metrics.append(Predictions(out, outputs))
         if report:
-            is_bgr = not outputs_rgb(dataset_of(cfg, 'test'))
-            metric = Report(outputs, page, str(checkpoint), is_bgr)
+            metric = Report(outputs, page, str(checkpoint), split, is_bgr)
             metric.dataset_meta = runner.test_evaluator.dataset_meta
             runner.test_evaluator.metrics.append(metric)
         if mappers or show_dir:
@@ -191,8 +213,8 @@ def _enable_tta(cfg: Config) -> None:
 
 
 def _enable_label_maps(cfg: Config, folder: str) -> None:
-    head = cfg.model.get('module', cfg.model).get('decode_head')
-    if isinstance(head, dict) and head.get('num_classes', 0) > 256:
+    head = head_of(dict(model=cfg.model.get('module', cfg.model)))
+    if head.get('num_classes', 0) > 256:
         raise ValueError(
             "mmseg's label maps hold 256 classes at most. Use `mmdicattn "
             'predict` in place of --out.'
@@ -208,7 +230,8 @@ def _metrics(cfg: Config) -> list[Any]:
 
 
 def _enable_drawing(cfg: Config, tta: bool, **hook_options: Any) -> None:
-    refuse_clouds(cfg, 'Drawing predictions')
+    task = task_of(cfg)
+    require_task(task, 'Drawing', SEGMENTATION, CLASSIFICATION, DETECTION)
     hook = cfg.get('default_hooks', {}).get('visualization')
     if hook is None:
         raise ValueError(
@@ -216,7 +239,7 @@ def _enable_drawing(cfg: Config, tta: bool, **hook_options: Any) -> None:
             'config.'
         )
     hook.update(hook_options)
-    if is_detector(cfg) or is_segmenter(cfg):
+    if task != CLASSIFICATION:
         hook.draw = True
     elif tta:
         raise ValueError(
@@ -231,9 +254,9 @@ def _enable_drawing(cfg: Config, tta: bool, **hook_options: Any) -> None:
 
 @contextmanager
 def _drawing_into(cfg: Config, folder: Path) -> Iterator[None]:
-    if is_detector(cfg):
+    if (task := task_of(cfg)) == DETECTION:
         cfg.default_hooks.visualization.test_out_dir = str(folder)
-    elif is_segmenter(cfg):
+    elif task == SEGMENTATION:
         cfg.visualizer.save_dir = str(folder)
     else:
         cfg.default_hooks.visualization.out_dir = str(folder)

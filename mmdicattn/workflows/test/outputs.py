@@ -11,10 +11,14 @@ from mmengine.evaluator import DumpResults
 from mmengine.registry import DATASETS, init_default_scope
 
 from mmdicattn.engine.distinct_names import distinct_names
+from mmdicattn.inference.configs import (
+    DETECTION,
+    SEGMENTATION,
+    task_of,
+    type_name,
+)
 from mmdicattn.io.writer import Writer
-from mmdicattn.runtime.config import is_detector, is_segmenter
 from mmdicattn.runtime.data_folders import datasets_in
-from mmdicattn.runtime.pipelines import type_name
 from mmdicattn.workflows.config_files import config_files, inference_settings
 
 
@@ -41,11 +45,11 @@ class Outputs(Writer):
     def claim_drawings(self, folder: Path, by_stem: bool) -> None:
         """Each host's visualization hook has its own way to name them."""
         names = self._names(by_stem)
-        if is_segmenter(self._cfg):
+        if task_of(self._cfg) == SEGMENTATION:
             names = [f'vis_data/vis_image/test_{x}_0.png' for x in names]
         elif not names:  # CIFAR's samples have only numbers.
             names = ['0_0.png', *(x.name for x in folder.glob('[0-9]*_0.png'))]
-        elif not is_detector(self._cfg):
+        elif task_of(self._cfg) != DETECTION:
             names = [f'{x}_0.png' for x in names]
         self.claim(*(folder / name for name in names))
 

@@ -2,13 +2,16 @@
 
 import heapq
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from mmengine.evaluator import BaseMetric
 from PIL import Image
+from torch import Tensor
 
+from mmdicattn.engine.confusion import Confusion
 from mmdicattn.io.overlays import Painter, as_picture
 from mmdicattn.io.pages import write_page
 from mmdicattn.io.sheets import Cell, Row, fit
@@ -28,31 +31,32 @@ class Report(BaseMetric):
     """
 
     def __init__(
-        self, writer: Writer, path: Path, checkpoint: str, is_bgr: bool
+        self,
+        writer: Writer,
+        path: Path,
+        checkpoint: str,
+        split: str,
+        is_bgr: bool,
     ) -> None:
         super().__init__(collect_device='gpu', prefix='report')
-        self._path, self._checkpoint, self._is_bgr = path, checkpoint, is_bgr
-        self._writer = writer
+        self._writer, self._path, self._is_bgr = writer, path, is_bgr
+        self._heading = dict(checkpoint=checkpoint, split=split)
         self._worst: list[tuple[float, int]] = []  # A heap of results.
 
     def process(self, data_batch: Any, data_samples: Sequence[Any]) -> None:
         count, images = len(self.dataset_meta['classes']), data_batch['inputs']
-        if isinstance(data_batch['data_samples'][0], list | tuple):  # --tta
-            images = images[0]
+        if isinstance(images[0], list | tuple):
+            images = images[0]  # One list for each test-time augmentation.
         for image, sample in zip(images, data_samples, strict=True):
             true, predicted = _labels(sample)
-            is_known = true < count
-            pairs = np.unique(
-                true[is_known] * count + predicted[is_known],
-                return_counts=True,
-            )
-            error = _mean_error(*pairs, count)
+            confusion = Confusion.of(true, predicted, count)
+            error = _mean_error(confusion)
             if 'pred_score' in sample:
                 error *= float(sample['pred_score'].max())
             name = (
                 sample.get('img_path') or f'sample {sample.get("sample_idx")}'
             )
-            result = dict(name=str(name), pairs=pairs, error=error)
+            result = dict(name=str(name), confusion=confusion, error=error)
             self.results.append(result)
             heapq.heappush(self._worst, (error, len(self.results) - 1))
             dropped = None
@@ -64,28 +68,13 @@ class Report(BaseMetric):
 
     def compute_metrics(self, results: list[Any]) -> dict[str, float]:
         classes = list(self.dataset_meta['classes'])
-        matrix = np.zeros((len(classes),) * 2, np.int64)
-        for codes, counts in (result['pairs'] for result in results):
-            matrix.flat[codes] += counts
-        right, true, predicted = (
-            matrix.diagonal(),
-            matrix.sum(1),
-            matrix.sum(0),
-        )
+        confusion = Confusion.total([x['confusion'] for x in results])
+        right, true, predicted = confusion.areas()
+        order = np.argsort(2 * right - true - predicted, kind='stable')
+        occurring = (x for x in order.tolist() if true[x] + predicted[x])
+        shown = sorted(islice(occurring, _MAX_MATRIX))
         with np.errstate(invalid='ignore'):
-            scores = dict(
-                Share=true / true.sum(),
-                IoU=right / (true + predicted - right),
-                Dice=2 * right / (true + predicted),
-                Precision=right / predicted,
-                Recall=right / true,
-            )
-            shares = matrix / true[:, None]
-        errors = true + predicted - 2 * right
-        order = np.argsort(-errors, kind='stable')
-        shown = sorted(
-            x for x in order[:_MAX_MATRIX] if true[x] + predicted[x]
-        )
+            shares = confusion.among(shown) / true[shown, None]
         worst = [result for result in results if 'pictures' in result]
         worst = heapq.nlargest(_NUM_SHOWN, worst, key=lambda x: x['error'])
         painter = Painter(classes, self.dataset_meta.get('palette'))
@@ -93,10 +82,10 @@ class Report(BaseMetric):
             write_page(
                 path,
                 Path(__file__).with_name('page.html'),
-                checkpoint=self._checkpoint,
-                count=len(results),
+                **self._heading,
+                count=len({x['name'] for x in results}),
                 classes=classes,
-                scores=scores,
+                scores=confusion.scores(),
                 missed=np.flatnonzero((true > 0) & (predicted == 0)),
                 shown=shown,
                 shares=shares,
@@ -105,39 +94,37 @@ class Report(BaseMetric):
             )
         return {}
 
-    def _shrunk(self, image: Any, *maps: np.ndarray) -> list[Any]:
+    def _shrunk(self, image: Any, *labels: Tensor) -> list[Any]:
+        maps = [x.cpu().numpy() for x in labels]
         if image.ndim != 3:  # A cloud.
             return [None, *maps]
         pixels = image.permute(1, 2, 0).numpy()
         is_rgb = pixels.dtype == np.uint8 and not self._is_bgr
         picture = fit(pixels if is_rgb else as_picture(pixels), *_SIZE)
         if maps[0].ndim == 2:
-            nearest = Image.Resampling.NEAREST
-            images = (Image.fromarray(x.astype(np.int32)) for x in maps)
-            maps = tuple(
-                np.array(x.resize(picture.size, nearest)) for x in images
+            rows, columns = (
+                (np.arange(new) + 0.5) * old // new
+                for old, new in zip(
+                    maps[0].shape, picture.size[::-1], strict=True
+                )
             )
+            maps = [
+                x[np.ix_(rows.astype(int), columns.astype(int))] for x in maps
+            ]
         return [picture, *maps]
 
 
-def _labels(sample: Any) -> list[np.ndarray]:
-    if 'gt_sem_seg' in sample:
-        found = (
-            sample['gt_sem_seg']['data'][0],
-            sample['pred_sem_seg']['data'][0],
-        )
-    else:
-        found = sample['gt_label'], sample['pred_label']
-    return [labels.long().cpu().numpy() for labels in found]
+def _labels(sample: Any) -> tuple[Tensor, Tensor]:
+    if 'gt_sem_seg' not in sample:
+        return sample['gt_label'], sample['pred_label']
+    return sample['gt_sem_seg']['data'][0], sample['pred_sem_seg']['data'][0]
 
 
-def _mean_error(codes: np.ndarray, counts: np.ndarray, classes: int) -> float:
+def _mean_error(confusion: Confusion) -> float:
     """Return one minus the mean IoU of the classes that a sample has."""
-    true, predicted = np.divmod(codes, classes)
-    right = np.bincount(true, counts * (true == predicted), classes)
-    due, found = (np.bincount(x, counts, classes) for x in (true, predicted))
-    union = (due + found - right)[due > 0]
-    return 1 - (right[due > 0] / union).mean() if len(codes) else 0.0
+    scores = confusion.scores()
+    ious = scores['IoU'][scores['Share'] > 0]
+    return 1 - ious.mean() if ious.size else 0.0
 
 
 def _row(result: Any, classes: Sequence[str], painter: Painter) -> Row:

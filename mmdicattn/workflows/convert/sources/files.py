@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from functools import cache
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -66,41 +65,72 @@ class Folder:
         path = Path(self.name, name)
         return path if path.is_file() else None
 
+    def find_optional(self, name: str) -> Path | None:
+        """Return None only if the model is known to lack the file."""
+        return self.find(name)
+
     def _missing_error(self, name: str) -> Exception:
         return FileNotFoundError(f'The folder {self.name} has no {name}.')
 
 
 class HubFolder(Folder):
-    """A model on the hub, whose files are downloaded as they are needed."""
+    """One commit of a model on the hub, whose files come as they are needed.
+
+    If the hub does not answer the first request, only the cache is used.
+    """
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
+        self._hub = hub = import_optional('huggingface_hub')
+        self._errors = errors = import_optional('huggingface_hub.utils')
+        self._repo, _, revision = name.partition('@')
         self._failure: Exception | None = None
-        self._fetch = cache(self._download)
-
-    def find(self, name: str) -> Path | None:
-        return self._fetch(name)
-
-    def _download(self, name: str) -> Path | None:
-        hub = import_optional('huggingface_hub')
-        errors = import_optional('huggingface_hub.utils')
-        repo, _, revision = self.name.partition('@')
+        self._revision = revision or None
         try:
-            path = hub.hf_hub_download(repo, name, revision=revision or None)
-        except errors.LocalEntryNotFoundError as error:
-            # Offline, the cache may still hold the weights in another format.
-            self._failure = error
-            return None
+            url = hub.hf_hub_url(
+                self._repo, 'config.json', revision=self._revision
+            )
+            self._revision = hub.get_hf_file_metadata(url).commit_hash
         except errors.EntryNotFoundError:
-            return None
+            raise self._missing_error('config.json') from None
+        except errors.RevisionNotFoundError:
+            raise FileNotFoundError(
+                f'{self._repo} has no revision {revision!r} on the hub.'
+            ) from None
         except Exception as error:  # The error types vary with the version.
             self._failure = error
-            raise self._missing_error(name) from error
-        return Path(path)
+
+    def find(self, name: str) -> Path | None:
+        try:
+            return Path(
+                self._hub.hf_hub_download(
+                    self._repo,
+                    name,
+                    revision=self._revision,
+                    local_files_only=self._failure is not None,
+                )
+            )
+        except self._errors.LocalEntryNotFoundError as error:
+            if self._failure is not None:  # The cache may hold another format.
+                return None
+            self._failure = error
+        except self._errors.EntryNotFoundError:
+            return None
+        except Exception as error:
+            self._failure = error
+        raise self._missing_error(name) from self._failure
+
+    def find_optional(self, name: str) -> Path | None:
+        path = self.find(name)
+        if path is None and self._failure is not None:
+            # The cache remembers the files that the hub said it lacks.
+            cached = self._hub.try_to_load_from_cache
+            if cached(self._repo, name, revision=self._revision) is None:
+                raise self._missing_error(name)
+        return path
 
     def _missing_error(self, name: str) -> Exception:
-        errors = import_optional('huggingface_hub.utils')
-        failure = self._failure
+        errors, failure = self._errors, self._failure
         if failure is None:
             return FileNotFoundError(f'{self.name} on the hub has no {name}.')
         if isinstance(failure, errors.GatedRepoError):
@@ -108,11 +138,7 @@ class HubFolder(Folder):
                 'The model is gated. Ask for access on its page of the '
                 'Hugging Face hub, and log in with `hf auth login`.'
             )
-        unknown = (
-            errors.RepositoryNotFoundError,
-            errors.RevisionNotFoundError,
-            errors.HFValidationError,
-        )
+        unknown = errors.RepositoryNotFoundError, errors.HFValidationError
         if isinstance(failure, unknown):
             return FileNotFoundError(
                 f'{self.name} is not a file, a folder or a model on the '

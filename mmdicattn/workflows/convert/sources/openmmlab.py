@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from mmdicattn.checkpoint.config import recorded_config
+from mmdicattn.inference.configs import type_name
 from mmdicattn.io.problems import abbreviate
-from mmdicattn.runtime.pipelines import type_name
 
 from .files import read_weights
 from .source import (

@@ -56,7 +56,16 @@ _RULES = {
     r'\.(output\.dense|mlp\.fc2)\.': '.ffn.layers.1.',
     r'\.layer_scale([12])\.lambda1$': r'.gamma\1.weight',
 }
-_PROCESSOR = 'preprocessor_config.json'
+# The mean and deviation that transformers' processors default to.
+_HALVES = [0.5] * 3, [0.5] * 3
+_CLIP = (
+    [0.48145466, 0.4578275, 0.40821073],
+    [0.26862954, 0.26130258, 0.27577711],
+)
+_IMAGENET = (
+    [0.485, 0.456, 0.406],
+    [0.229, 0.224, 0.225],
+)  # DINOv2 trained on it.
 _UNUSED = r'pooler\.|embeddings\.mask_token$'
 
 
@@ -67,9 +76,9 @@ def read_transformers(folder: Folder, config: Mapping[str, Any]) -> Source:
     config = {**_DEFAULTS[kind], **config}
     with malformed_config():
         backbone = _backbone(kind, config)
-    processor = folder.read_json(_PROCESSOR) if folder.find(_PROCESSOR) else {}
+    processor = _read_processor(folder)
     with malformed_config():
-        mean, std = _mean_and_std(processor, config['num_channels'])
+        mean, std = _mean_and_std(kind, processor, config['num_channels'])
     tensors = folder.read_tensors()
     has_head = any(key.startswith(f'{kind}.') for key in tensors)
     prefix = f'{kind}.' if has_head else ''
@@ -123,13 +132,28 @@ def _join_qkv(state: Tensors) -> None:
         state[joined] = torch.cat([state.pop(part) for part in parts])
 
 
+def _read_processor(folder: Folder) -> Mapping[str, Any]:
+    """As in transformers, the newer file comes first."""
+    newer, older = 'processor_config.json', 'preprocessor_config.json'
+    if folder.find(newer) and (
+        own := folder.read_json(newer).get('image_processor')
+    ):
+        return own
+    return folder.read_json(older) if folder.find_optional(older) else {}
+
+
 def _mean_and_std(
-    processor: Mapping[str, Any], channels: int
+    kind: str, processor: Mapping[str, Any], channels: int
 ) -> tuple[list[float] | None, list[float] | None]:
     """Fold the processor's rescaling into its mean and deviation."""
+    usual = _HALVES
+    if kind.startswith('dinov2'):
+        usual = _CLIP if processor else _IMAGENET
     mean, std = processor.get('image_mean'), processor.get('image_std')
+    mean = usual[0][:channels] if mean is None else mean
+    std = usual[1][:channels] if std is None else std
     if not processor.get('do_normalize', True):
-        mean, std = 0, 1
+        mean, std = [0], [1]
     scale = 1.0
     if processor.get('do_rescale', True):
         scale = 1 / processor.get('rescale_factor', 1 / 255)

@@ -1,18 +1,99 @@
-"""Cheap operations on stacks of class maps.
+"""Sliding windows over an image, and enlarging their coarse logits cheaply.
 
 Bilinear resizing is one matrix product along each axis. So are cropping,
 flipping and averaging windows, and any chain of them is still two products.
 """
 
 import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from mmdicattn.io.tiles import Context, Window
+from mmdicattn.ops.modes import no_autocast, wide_dtype
+
 CACHED_LOGITS = 2**19  # Logits held at a time: 2 MiB, which stay in the cache.
 _GPU_LOGITS = 2**25  # Smaller tiles would spend a GPU's time on launching.
+
+
+class Logits(NamedTuple):
+    """Coarse (B, K, h, w) logits, and the matrices that enlarge them."""
+
+    maps: Tensor
+    down: Tensor  # (h, H)
+    across: Tensor  # (w, W)
+    align_corners: bool
+
+    def cropped(self, window: Window) -> 'Logits':
+        down, across = self.down[:, window[0]], self.across[:, window[1]]
+        return self._replace(down=down, across=across)
+
+    def resized(self, shape: Sequence[int]) -> 'Logits':
+        return self._replace(
+            down=resize_rows(self.down, shape[0], self.align_corners),
+            across=resize_rows(self.across, shape[1], self.align_corners),
+        )
+
+    def full(self) -> Tensor:
+        """Return the first image's (K, H, W) logits."""
+        return enlarge(self.maps[0], self.down, self.across)
+
+    def labels(self) -> Tensor:
+        """Return its (1, H, W) best classes, without holding those."""
+        return enlarged_labels(self.maps[0].detach(), self.down, self.across)
+
+
+def window_starts(size: int, window: int, stride: int) -> list[int]:
+    """Space windows by the stride, with the last against the far edge."""
+    return [*range(0, size - window, stride), size - window]
+
+
+def slide(
+    forward: Callable[[Window], Tensor],
+    shape: Sequence[int],
+    context: Context,
+    align_corners: bool,
+) -> Logits:
+    """Lay the windows' coarse logits side by side, to be averaged later."""
+    H, W = sides = [*map(min, shape, context.window or shape)]
+    starts = [*map(window_starts, shape, sides, context.stride or shape)]
+    rows = [
+        torch.cat(
+            [forward((slice(y, y + H), slice(x, x + W))) for x in starts[1]], 3
+        )
+        for y in starts[0]
+    ]
+    maps = torch.cat(rows, 2)
+    maps = maps.to(wide_dtype(maps))
+    with no_autocast(maps):
+        down, across = (
+            _averaging_matrix(maps, *axis, context.blend, align_corners)
+            for axis in zip(maps.shape[2:], starts, sides, strict=True)
+        )
+    return Logits(maps, down, across, align_corners)
+
+
+def _averaging_matrix(
+    like: Tensor,
+    side: int,
+    starts: list[int],
+    window: int,
+    blend: bool,
+    align_corners: bool,
+) -> Tensor:
+    """Return the matrix from one axis of the joined windows to the image's."""
+    one = resize_matrix(side // len(starts), window, align_corners, like)
+    if blend:  # A pixel counts by its distance from the window's edge.
+        ramp = torch.arange(window, device=one.device) + 0.5
+        one = one * torch.minimum(ramp, ramp.flip(0))
+    weights = one.new_zeros(len(starts), len(one), starts[-1] + window)
+    for block, start in zip(weights, starts, strict=True):
+        block[:, start : start + window] = one
+    return weights.flatten(0, 1) / weights.sum((0, 1))
 
 
 def resize_rows(weights: Tensor, size: int, align_corners: bool) -> Tensor:
@@ -48,9 +129,9 @@ def enlarged_labels(maps: Tensor, down: Tensor, across: Tensor) -> Tensor:
     # Tiles four times as wide as high suit ``best_class``.
     height = math.isqrt(pixels) // 2 + 1
     column_blocks = nonzero_blocks(across, 4 * height)
-    labels = maps.new_empty(
-        1, down.shape[1], across.shape[1], dtype=torch.long
-    )
+    # The narrowest type that also holds the ignored label, 255 or 65535.
+    dtype = torch.int16 if len(maps) < 256 else torch.int32
+    labels = maps.new_empty(1, down.shape[1], across.shape[1], dtype=dtype)
     for near_rows, rows in nonzero_blocks(down, height):
         band = maps[:, near_rows].permute(1, 0, 2).contiguous()  # (h, C, w)
         weights = down[near_rows, rows].T

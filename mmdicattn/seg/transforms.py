@@ -1,9 +1,11 @@
-"""A faster version of mmseg's slowest augmentation, the random crop."""
+"""Cheaper versions of two of mmseg's transforms."""
 
 from typing import Any
 
 import numpy as np
+import torch
 from mmcv.transforms.utils import cache_randomness
+from mmengine.structures import PixelData
 from mmseg.datasets import transforms
 
 from mmdicattn.registry import TRANSFORMS
@@ -42,3 +44,17 @@ class RandomCrop(transforms.RandomCrop):
             np.count_nonzero(counts) > 1
             and counts.max() / counts.sum() < self.cat_max_ratio
         )
+
+
+@TRANSFORMS.register_module()
+class PackSegInputs(transforms.PackSegInputs):
+    """For scoring: it keeps labels narrow, where mmseg's makes them int64."""
+
+    def transform(self, results: dict[str, Any]) -> dict[str, Any]:
+        labels = results.pop('gt_seg_map', None)
+        packed = super().transform(results)
+        if labels is not None:
+            dtype = np.uint8 if labels.dtype == np.uint8 else np.int32
+            data = torch.from_numpy(np.ascontiguousarray(labels, dtype))
+            packed['data_samples'].gt_sem_seg = PixelData(data=data[None])
+        return packed

@@ -1,0 +1,1 @@
+"""From an image to its labels, with a torch model or an ONNX file."""

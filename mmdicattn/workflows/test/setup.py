@@ -1,0 +1,143 @@
+"""The config with which ``test`` scores a checkpoint, on any folder."""
+
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+
+from mmdicattn.inference.configs import (
+    CLASSIFICATION,
+    SEGMENTATION,
+    dataset_of,
+    require_task,
+    task_of,
+    type_name,
+)
+from mmdicattn.inference.spec import ModelSpec
+from mmdicattn.io.dataset_checker import stock_labels
+from mmdicattn.io.folders import list_images
+from mmdicattn.io.reader import open_image
+from mmdicattn.runtime.config import ConfigLike
+from mmdicattn.runtime.load import Trained, read_trained
+from mmdicattn.shipped import SHIPPED
+from mmdicattn.workflows.new_config.pairing import find_rule
+
+# What a checkpoint's config may decide. The rest could name files to write.
+_FROM_CHECKPOINT = (
+    'model',
+    'data_preprocessor',
+    'test_cfg',
+    'test_dataloader',
+    'val_dataloader',
+    'tta_pipeline',
+)
+
+
+def checkpoint_config(
+    config: ConfigLike | None,
+    checkpoint: str | Path,
+    images: str | Path | None,
+    masks: str | Path | None,
+    check_sizes: bool,
+) -> Config:
+    """Return a config for the checkpoint's own test set, or for a folder."""
+    trained = read_trained(checkpoint, config)
+    cfg = trained.cfg if config is not None else _from_recorded(trained)
+    if images is None:
+        return cfg
+    spec, images = trained.spec, Path(images).expanduser().absolute()
+    require_task(spec.task, 'Testing a folder', SEGMENTATION, CLASSIFICATION)
+    if spec.task == SEGMENTATION:
+        masks = Path(masks or images).expanduser().absolute()
+        dataset = _segmenter_data(trained, images, masks)
+        if check_sizes:
+            _check_sizes(spec, images, masks)
+    elif masks:
+        raise ValueError('A classifier takes one folder, of class folders.')
+    else:
+        dataset = dict(type='mmdicattn.ImageFolder', data_root=str(images))
+        dataset.update(classes=[*spec.classes])
+    sampler = dict(type='DefaultSampler', shuffle=False)
+    dataset.update(pipeline=spec.pipeline())
+    cfg.test_dataloader = dict(batch_size=1, sampler=sampler, dataset=dataset)
+    if (
+        cfg.get('tta_pipeline')
+        and cfg.tta_pipeline[0] != dataset['pipeline'][0]
+    ):
+        del cfg.tta_pipeline  # It reads another kind of dataset.
+    if spec.task == SEGMENTATION:
+        cfg.test_evaluator = _own_scores(spec)
+    return cfg
+
+
+def use_scale(cfg: Config, scale: float | None, memory: int | None) -> bool:
+    """Apply ``--scale`` and ``--memory``. Return whether it tests in tiles."""
+    if task_of(cfg) != SEGMENTATION:
+        if scale is not None or memory is not None:
+            raise ValueError('--scale and --memory are for segmenters.')
+        return False
+    spec = ModelSpec.from_config(cfg).at_scale(scale)
+    spec.apply_tiling(cfg)
+    dataset = dataset_of(cfg, 'test')
+    if 'LoadMask' in map(type_name, dataset.pipeline):
+        # Large images fit in memory only without their logits and int64.
+        cfg.model.test_cfg.labels_only = True
+        if (pack := dataset.pipeline[-1]).type == 'PackSegInputs':
+            pack.type = 'mmdicattn.PackSegInputs'
+        if scale is not None:
+            dataset.pipeline = spec.pipeline()
+    if memory is not None:
+        if spec.scale is None:
+            raise ValueError('--memory sizes the tiles, and so needs --scale.')
+        cfg.test_cfg.memory = memory
+    return spec.scale is not None
+
+
+def _from_recorded(trained: Trained) -> Config:
+    recorded, spec = trained.cfg, trained.spec
+    is_segmenter = spec.task == SEGMENTATION
+    base = SHIPPED / f'_base_/runtime_{"seg" if is_segmenter else "cls"}.py'
+    cfg = Config.fromfile(base)
+    cfg.update(
+        {key: recorded[key] for key in _FROM_CHECKPOINT if key in recorded}
+    )
+    if not is_segmenter:
+        cfg.test_evaluator.topk = (1, 5) if len(spec.classes) > 5 else (1,)
+    elif 'SegFolder' in str(cfg.get('test_dataloader')):
+        cfg.test_evaluator = _own_scores(spec)
+    spec.apply_tiling(cfg)
+    cfg.work_dir = 'work_dirs/test'
+    return cfg
+
+
+def _check_sizes(spec: ModelSpec, images: Path, masks: Path) -> None:
+    for name in list_images(images, masks):
+        spec.check_size(open_image(images / name).header)
+
+
+def _own_scores(spec: ModelSpec) -> dict[str, Any]:
+    return dict(
+        type='mmdicattn.IoUMetric',
+        iou_metrics=['mIoU', 'mDice'],
+        ignore_index=255 if len(spec.classes) <= 255 else 2**16 - 1,
+        collect_device='gpu',
+    )
+
+
+def _segmenter_data(trained: Trained, images: Path, masks: Path) -> Any:
+    """The masks must be encoded as those of the training were."""
+    spec = trained.spec
+    if (encoding := spec.encoding) is None:
+        meta = trained.checkpoint.get('meta', {}).get('dataset_meta') or {}
+        labels = stock_labels(meta).tolist()
+        encoding = dict(
+            values=[labels.index(x) for x in range(len(spec.classes))],
+            ignore=[value for value, x in enumerate(labels) if x == 255],
+        )
+    return dict(
+        type='mmdicattn.SegFolder',
+        data_prefix=dict(img_path=str(images), seg_map_path=str(masks)),
+        metainfo=dict(classes=[*spec.classes], palette=spec.colours),
+        encoding=encoding,
+        **find_rule(images, masks)._asdict(),
+    )
