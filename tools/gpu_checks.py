@@ -16,6 +16,7 @@ from pathlib import Path
 from subprocess import getoutput
 from tempfile import TemporaryDirectory
 from textwrap import indent
+from typing import Any
 
 import numpy as np
 import torch

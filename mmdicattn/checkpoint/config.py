@@ -22,12 +22,24 @@ def recorded_config(meta: Mapping[str, Any]) -> dict[str, Any]:
     return parse_config(text)
 
 
+def checked_config(meta: Mapping[str, Any], source: str) -> dict[str, Any]:
+    """Return the recorded values that are safe to build."""
+    # A metric may name a folder to write to.
+    values = {
+        key: value
+        for key, value in recorded_config(meta).items()
+        if not key.endswith('_evaluator')
+    }
+    check_plain(values, source)
+    return values
+
+
 def config_from_checkpoint(meta: Mapping[str, Any], checkpoint: str) -> Config:
     """Return the config of a checkpoint from training or ``convert``."""
     path = Path(checkpoint).expanduser().resolve()
     if path.name == WEIGHTS and path.with_name(CONFIG).is_file():
         meta = dict(cfg=path.with_name(CONFIG).read_text('utf-8'))
-    recorded = recorded_config(meta)
+    recorded = checked_config(meta, checkpoint)
     scope = recorded.get('default_scope')
     if 'model' not in recorded or scope not in _MODULES:
         raise ValueError(
@@ -35,7 +47,6 @@ def config_from_checkpoint(meta: Mapping[str, Any], checkpoint: str) -> Config:
             'checkpoint from training or from `convert` does. Use one of '
             'those, or name the config first.'
         )
-    check_plain(recorded, checkpoint)
     for module in _MODULES[scope]:
         import_module(module)
     return Config(recorded)

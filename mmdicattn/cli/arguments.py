@@ -105,7 +105,7 @@ def split_model(words: list[str], usage: str, *counts: int) -> list[Any]:
         )
     found = [None, *words] if is_model[0] else words
     if len(found) - 2 not in counts:
-        raise ValueError(f'This takes {usage}, and got {" ".join(words)}.')
+        raise ValueError(f'Expected {usage}, got {" ".join(words)}.')
     return found
 
 

@@ -19,7 +19,7 @@ def task_of(cfg: Mapping[str, Any]) -> str:
 def require_task(task: str, feature: str, *tasks: str) -> None:
     if task not in tasks:
         raise ValueError(
-            f'{feature} serves {" and ".join(tasks)}, and this model is for '
+            f'{feature} is for {" or ".join(tasks)}, but this model is for '
             f'{task}.'
         )
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from mmengine.registry import DATASETS
 
-from mmdicattn.checkpoint.config import recorded_config
+from mmdicattn.checkpoint.config import checked_config
 from mmdicattn.compat.plain_config import check_plain
 from mmdicattn.io.encoding import Encoding
 from mmdicattn.io.overlays import distinct_colours
@@ -141,9 +141,8 @@ class ModelSpec:
         """Return None for bare weights, which say nothing of their input."""
         if text := meta.get('mmdicattn', {}).get('spec'):
             return cls.from_json(text)
-        cfg = recorded_config(meta)
         try:
-            check_plain(cfg, 'The checkpoint')
+            cfg = checked_config(meta, 'The checkpoint')
             return cls.from_config(cfg, meta.get('dataset_meta'))
         except (KeyError, ValueError):  # It has no config, or no pipeline.
             return None

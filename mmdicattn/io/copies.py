@@ -20,6 +20,7 @@ _MIRROR = (-1) ** _FREQUENCIES
 _FLIPS = 1, _MIRROR, _MIRROR[:, None], _MIRROR * _MIRROR[:, None]
 _BLOCK = 512  # The images that are compared with all others at once.
 _RANDOM_PAIRS = 2000
+_DETAIL_SIDE, _SHARED_DETAIL = 128, 0.5
 
 
 class Fingerprint(NamedTuple):
@@ -32,9 +33,8 @@ class Fingerprint(NamedTuple):
 
 
 def fingerprint(digest: bytes, preview: np.ndarray) -> Fingerprint:
-    grey = np.atleast_3d(preview).mean(2, dtype=np.float32)
-    small = cv2.resize(grey, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
-    spectrum = cv2.dct(small.astype(float)) * _WEIGHTS * (np.ptp(grey) > 0)
+    small = _grey(preview, _SIDE).astype(float)
+    spectrum = cv2.dct(small) * _WEIGHTS * np.ptp(preview, (0, 1)).any()
     spectrum /= max(np.linalg.norm(spectrum), 1e-30)
     return Fingerprint(digest[:12], spectrum.astype(np.float16))
 
@@ -82,6 +82,16 @@ def shared_between(
     return [(first, second) for second, first in original.items()]
 
 
+def share_detail(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two images agree in their texture, and not only their layout."""
+    side = min(*first.shape[:2], *second.shape[:2], _DETAIL_SIDE)
+    one, other = (
+        np.sign(cv2.Laplacian(_grey(x, side), -1)) for x in (first, second)
+    )
+    turns = (np.rot90(x, k) for x in (other, other.T) for k in range(4))
+    return max((one * x).mean() for x in turns) > _SHARED_DETAIL
+
+
 def neighbouring_frames(prints: Sequence[Fingerprint]) -> list[int]:
     """List each i whose image is continued by i + 1, the surest first.
 
@@ -94,6 +104,11 @@ def neighbouring_frames(prints: Sequence[Fingerprint]) -> list[int]:
     is_video = (likeness > chance[0]).sum() > 0.7 * len(likeness)
     order = np.argsort(-likeness, kind='stable')
     return [i for i in order.tolist() if is_video or likeness[i] > chance[1]]
+
+
+def _grey(pixels: np.ndarray, side: int) -> np.ndarray:
+    grey = np.atleast_3d(pixels).mean(2, dtype=np.float32)
+    return cv2.resize(grey, (side, side), interpolation=cv2.INTER_AREA)
 
 
 def _spectra(prints: Sequence[Fingerprint]) -> np.ndarray:

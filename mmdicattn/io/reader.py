@@ -5,6 +5,7 @@ whole, except for 16-bit colour, which it would truncate and OpenCV keeps.
 """
 
 import math
+import os
 import threading
 import warnings
 import weakref
@@ -384,6 +385,11 @@ def open_image(source: Any, cached: bool = False) -> ImageFile:
         return ImageFile(source)
     if isinstance(source, Image.Image):
         return _PillowFile(Path('The image'), source)
+    if not isinstance(source, str | os.PathLike):
+        raise BadData(
+            'An image must be an array, a PIL image or a path, got a '
+            f'{type(source).__name__}.'
+        )
     path = Path(source)
     with reading(path), path.open('rb') as stream:
         head = stream.read(16)

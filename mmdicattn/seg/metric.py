@@ -58,17 +58,13 @@ class IoUMetric(evaluation.IoUMetric):
     def _explain_missed(self, missed: np.ndarray) -> None:
         hub = MessageHub.get_current_instance()
         trained = hub.get_info(TRAINED_CLASSES, missed)
+        was_seen = np.isin(missed, trained)
         advice = {
-            'No training crop has had a pixel of that: label some.': (
-                np.setdiff1d(missed, trained)
-            ),
-            'If that lasts, train for longer, or at a larger scale.': (
-                np.intersect1d(missed, trained)
-            ),
+            'No training crop has had a pixel of it: label some.': ~was_seen,
+            'If that lasts, train for longer, or at a larger scale.': was_seen,
         }
-        for text, labels in advice.items():
-            if names := [
-                repr(self.dataset_meta['classes'][x]) for x in labels
-            ]:
+        classes = self.dataset_meta['classes']
+        for text, applies in advice.items():
+            if names := [repr(classes[x]) for x in missed[applies]]:
                 message = f'The model never predicts {abbreviate(names, 12)}.'
                 print_log(f'{message} {text}', 'current', logging.WARNING)

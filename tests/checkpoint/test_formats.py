@@ -11,8 +11,8 @@ from helpers import cli
 from mmengine.config import Config
 from mmengine.runner import Runner
 
+from mmdicattn import load
 from mmdicattn.checkpoint.formats import FORMAT
-from mmdicattn.runtime.predictor import Predictor
 
 STORED = Path(__file__).parent / 'stored'
 IMAGE = (np.arange(32 * 32 * 3).reshape(32, 32, 3) * 7 % 256).astype(np.uint8)
@@ -24,7 +24,7 @@ def test_a_stored_checkpoint_predicts_and_resumes(version, project, tmp_path):
     meta = torch.load(path)['meta']
     assert meta.get('mmdicattn', {}).get('format', 0) == version
     (config := tmp_path / 'kept.py').write_text(meta['cfg'])
-    scores = Predictor(Config.fromfile(config), path)(IMAGE).pred_score
+    scores = load(path, config).scores(IMAGE[..., ::-1])
     expected = json.loads((STORED / f'format{version}.json').read_text())
     assert scores.tolist() == pytest.approx(expected, abs=1e-5)
 

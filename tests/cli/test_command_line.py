@@ -47,8 +47,8 @@ def test_flags_parse_in_any_place(command, arguments, flags):
         ('', 'required: command'),
         ('trian c.py', "invalid choice: 'trian'"),
         ('train c.py --cfg-options lr', "expected KEY=VALUE, got 'lr'"),
-        ('predict c.py photos', '[CONFIG] CHECKPOINT and then'),
-        ('predict m.pth a.png b.png', 'one file or folder'),
+        ('predict c.py photos', 'Expected [CONFIG] CHECKPOINT INPUT'),
+        ('predict m.pth a.png b.png', 'got m.pth a.png b.png'),
         ('predict a.pth b.pth c.pth photos', 'one checkpoint, and got'),
     ],
 )

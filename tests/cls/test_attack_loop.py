@@ -115,7 +115,7 @@ def test_a_bad_budget_is_named(build):
 def test_a_segmenter_is_refused(build):
     with pytest.raises(ValueError, match='Only an mmpretrain classifier'):
         build('seg.py').test()
-    with pytest.raises(SystemExit, match='Only a classifier'):
+    with pytest.raises(SystemExit, match='attack is for classification'):
         cli('attack', 'seg.py', 'seg.pth')
 
 

@@ -8,6 +8,8 @@ from helpers import CONFIGS, cli, stock
 from mmengine.config import Config
 from mmengine.runner import CheckpointLoader
 
+from mmdicattn.checkpoint.config import checked_config
+from mmdicattn.compat.config_text import config_text
 from mmdicattn.compat.plain_config import check_plain
 
 CODE = "name = __import__('marks').__name__"
@@ -96,7 +98,8 @@ def test_every_shipped_config_is_plain(tmp_path, monkeypatch):
     (tmp_path / 'CrossEntropyLoss').mkdir()  # Python could import it.
     monkeypatch.syspath_prepend(tmp_path)
     for path in CONFIGS.glob('*.py'):
-        check_plain(Config.fromfile(path).to_dict(), path.name)
+        meta = dict(cfg=config_text(Config.fromfile(path)))
+        assert 'model' in checked_config(meta, path.name)
 
 
 def test_a_checkpoint_cannot_name_a_folder_to_delete(project, tmp_path):

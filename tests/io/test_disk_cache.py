@@ -34,9 +34,9 @@ def source(name, kib=30, seed=0):
 def read(name, settings=None):
     """Check the cached values, and return whether the file was decoded."""
     path = Path(name)
-    decode = mock.Mock(side_effect=lambda: [np.fromfile(path, 'u1'), 7])
-    values, extra = cache.mapped(path, settings, decode, count=2)
-    assert values.tobytes() == path.read_bytes() and extra == 7
+    decode = mock.Mock(side_effect=lambda: np.fromfile(path, 'u1'))
+    values = cache.mapped(path, settings, decode)
+    assert values.tobytes() == path.read_bytes()
     assert not values.flags.writeable
     return decode.called
 
@@ -134,7 +134,7 @@ def test_a_bad_limit_is_named(monkeypatch, text):
 
 def test_a_map_outlives_its_eviction(folder):
     path = Path(source('a', 90))
-    (held,) = cache.mapped(path, None, lambda: [np.fromfile(path, 'u1')])
+    held = cache.mapped(path, None, lambda: np.fromfile(path, 'u1'))
     wait(folder, 2)
     assert read(source('b', 90, seed=1)) and size(folder) < 91 * KIB
     assert isinstance(held, np.memmap) and held.tobytes() == path.read_bytes()

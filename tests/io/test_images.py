@@ -10,7 +10,7 @@ import pytest
 from own import photo, save, stripes, tagged
 from PIL import Image, ImageFile, ImageOps
 
-from mmdicattn.io.images import apply_orientation, undo_orientation
+from mmdicattn.io.reader import apply_orientation, undo_orientation
 from mmdicattn.seg import LoadImage
 
 RGB = photo(stripes(0))

@@ -15,10 +15,11 @@ from PIL import Image
 from rasterio.enums import ColorInterp
 from scenes import PLACE, patches, save_tiff
 
-from mmdicattn.io import cache, images
+from mmdicattn.io import cache, reader
 from mmdicattn.io.encoding import Encoding
 from mmdicattn.io.labels import Labels
-from mmdicattn.io.rasters import Raster, Reading
+from mmdicattn.io.raster import Raster, ReadOptions
+from mmdicattn.io.reader import open_image
 from mmdicattn.seg import LoadCrop, LoadImage, Resize
 
 LABELS = patches((70, 90))
@@ -37,9 +38,13 @@ def bands(count, dtype):
     return values.astype(dtype)
 
 
+def raster(path, options, cached=False):
+    return Raster(open_image(path, cached), options)
+
+
 def own(values, **more):
     count = len(more.get('bands') or values[0, 0])
-    return Reading(dtype=values.dtype.name, fill=[-5] * count, **more)
+    return ReadOptions(dtype=values.dtype.name, fill=[-5] * count, **more)
 
 
 def sample(image, mask, **encoding):
@@ -62,7 +67,7 @@ def sample(image, mask, **encoding):
 def test_a_tiffs_window_is_read_without_decoding_the_file(profile):
     path = save_tiff(Path('a.tif'), RGB, **profile)
     with mock.patch.object(Image, 'open', side_effect=AssertionError):
-        values, missing = Raster(path, Reading()).read(WINDOW)
+        values, missing = raster(path, ReadOptions()).read(WINDOW)
     assert np.array_equal(values[..., ::-1], RGB[WINDOW]) and missing is None
 
 
@@ -71,7 +76,7 @@ def test_a_tiffs_window_is_read_without_decoding_the_file(profile):
 def test_bands_keep_their_order_and_values(count, dtype):
     values = bands(count, dtype)
     path = save_tiff(Path('a.tif'), values, **TILED)
-    found = Raster(path, own(values)).read(WINDOW).values
+    found = raster(path, own(values)).read(WINDOW).values
     assert found.dtype == np.float32
     assert np.array_equal(found, values[WINDOW].astype('f4'))
 
@@ -88,23 +93,23 @@ def test_bands_are_picked_for_a_picture_or_as_they_are():
     values = bands(6, 'u1')
     path = save_tiff(Path('a.tif'), values)
     with pytest.raises(ValueError, match='a.tif has 6 bands.* --bands'):
-        Raster(path, Reading())
-    bgr = Raster(path, Reading(bands=[4, 3, 1])).read().values
+        raster(path, ReadOptions())
+    bgr = raster(path, ReadOptions(bands=[4, 3, 1])).read().values
     assert np.array_equal(bgr, values[..., [0, 2, 3]])
-    found = Raster(path, own(values, bands=[6, 2])).read().values
+    found = raster(path, own(values, bands=[6, 2])).read().values
     assert np.array_equal(found, values[..., [5, 1]])
     with pytest.raises(ValueError, match='6 bands, and so no band 7'):
-        Raster(path, Reading(bands=[7]))
+        raster(path, ReadOptions(bands=[7]))
     with pytest.raises(ValueError, match='6 bands, and the model takes 4'):
-        Raster(path, own(values[..., :4]))
+        raster(path, own(values[..., :4]))
     with pytest.raises(ValueError, match='uint8 values.* trained on float32'):
-        Raster(path, own(values.astype('f4')))
+        raster(path, own(values.astype('f4')))
 
 
 def test_a_png_gives_its_own_bands_too():
     deep = bands(4, 'u2') * 500
     cv2.imwrite('a.png', deep[..., [2, 1, 0, 3]])
-    found = Raster(Path('a.png'), own(deep, bands=[1, 2, 3, 4])).read().values
+    found = raster(Path('a.png'), own(deep, bands=[1, 2, 3, 4])).read().values
     assert np.array_equal(found, deep)
 
 
@@ -115,14 +120,15 @@ def test_alpha_is_told_from_a_band_by_the_tags():
         Path('alpha.tif'), values, photometric='rgb', alpha='yes'
     )
     band = save_tiff(Path('band.tif'), values, photometric='rgb')
-    found, missing = Raster(alpha, own(values[..., :3])).read()
+    found, missing = raster(alpha, own(values[..., :3])).read()
     assert np.array_equal(missing, values[..., 3] == 0)
     assert np.array_equal(found[9:], values[9:, :, :3])
     for path, picked in (band, None), (alpha, [1, 2, 3, 4]):
-        found, missing = Raster(path, own(values, bands=picked)).read()
+        found, missing = raster(path, own(values, bands=picked)).read()
         assert np.array_equal(found, values) and missing is None
-    with pytest.warns(UserWarning, match='does not see band 4'):
-        bgr = Raster(band, Reading()).read().values
+    with pytest.raises(ValueError, match='has 4 bands.* --bands 1 2 3'):
+        raster(band, ReadOptions())
+    bgr = raster(band, ReadOptions(bands=[1, 2, 3])).read().values
     assert np.array_equal(bgr, values[..., 2::-1])
 
     # ExtraSamples becomes a tag without a meaning.
@@ -131,7 +137,7 @@ def test_alpha_is_told_from_a_band_by_the_tags():
     with pytest.raises(
         ValueError, match='do not say.* --bands 1 2 3 4 to use'
     ):
-        Raster(band, own(values))
+        raster(band, own(values))
 
 
 @pytest.mark.parametrize(
@@ -173,7 +179,7 @@ def test_nodata_is_filled_and_unlabelled(dtype, nodata):
 def test_a_tiff_masks_window_is_read_without_decoding_it(write, encoding):
     info = sample('a.png', write(Path('m.tif')), **encoding)
     with mock.patch.object(Image, 'open', side_effect=AssertionError):
-        labels = Labels(dict(info, image_shape=LABELS.shape)).read(WINDOW)
+        labels = Labels(dict(info, ori_shape=LABELS.shape)).read(WINDOW)
     assert np.array_equal(labels, LABELS[WINDOW])
 
 
@@ -221,8 +227,8 @@ def test_a_nearly_full_disk_is_left_alone(monkeypatch, tmp_path):
         'shutil.disk_usage', lambda _: mock.Mock(total=1e9, free=1e7)
     )
     with pytest.warns(UserWarning, match='is full'):
-        raster = Raster(save(Path('a.png'), RGB), Reading(), mapped=True)
-    assert np.array_equal(raster.read(WINDOW).values, RGB[WINDOW][..., ::-1])
+        cached = raster(save(Path('a.png'), RGB), ReadOptions(), cached=True)
+        assert np.array_equal(cached.read(WINDOW)[0], RGB[WINDOW][..., ::-1])
     assert not list(Path('cache/mmdicattn').iterdir())
 
 
@@ -234,10 +240,10 @@ def test_alpha_counts_beside_more_bands_or_a_nodata_value(count, nodata):
     with rasterio.open('a.tif', 'w', nodata=nodata, **size) as file:
         file.colorinterp = [*file.colorinterp[:-1], ColorInterp.alpha]
         file.write(values.transpose(2, 0, 1))
-    missing = Raster(Path('a.tif'), own(values[..., :-1])).read().is_missing
+    missing = raster(Path('a.tif'), own(values[..., :-1])).read().is_missing
     assert np.array_equal(missing, values[..., -1] == 0)
     with pytest.raises(ValueError, match='beside one tagged as transparency'):
-        Raster(Path('a.tif'), own(values))
+        raster(Path('a.tif'), own(values))
 
 
 def test_a_thumbnail_or_a_mask_is_no_second_page():
@@ -247,20 +253,10 @@ def test_a_thumbnail_or_a_mask_is_no_second_page():
         file.write_mask(LABELS > 0)
     with mock.patch.object(Image, 'open', side_effect=AssertionError):
         assert np.array_equal(
-            Raster(slide, Reading()).read().values[..., ::-1], RGB
+            raster(slide, ReadOptions()).read().values[..., ::-1], RGB
         )
-        missing = Raster(masked, Reading()).read().is_missing
+        missing = raster(masked, ReadOptions()).read().is_missing
     assert np.array_equal(missing, LABELS == 0)
-
-
-def test_without_rasterio_pictures_are_read_and_bands_name_it(monkeypatch):
-    picture, values = save_tiff(Path('a.tif'), RGB), bands(5, 'u2')
-    monkeypatch.setattr('mmdicattn.io.tiff.find_spec', lambda name: None)
-    assert np.array_equal(
-        Raster(picture, Reading()).read().values, RGB[..., ::-1]
-    )
-    with pytest.raises(ValueError, match='5 bands. Run: pip install rasterio'):
-        Raster(save_tiff(Path('b.tif'), values), own(values))
 
 
 def test_bad_files_are_named_with_their_causes():
@@ -282,5 +278,28 @@ def test_bad_files_are_named_with_their_causes():
 def test_threads_leave_pillows_limit_as_it_was():
     limit, path = Image.MAX_IMAGE_PIXELS, save(Path('a.png'), RGB)
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(images.load_image, [path] * 200))
+        list(pool.map(lambda x: open_image(x).read(), [path] * 200))
     assert limit == Image.MAX_IMAGE_PIXELS is not None
+
+
+def test_a_compressed_strip_is_decoded_once_or_refused_at_once(monkeypatch):
+    monkeypatch.setattr(cache, 'MIN_PIXELS', 100)
+    path = save_tiff(Path('a.tif'), RGB, compress='lzw', blockysize=70)
+    open_image(path, cached=True).read(WINDOW)
+    with mock.patch.object(reader, 'spans', side_effect=AssertionError):
+        values, _ = open_image(path, cached=True).read(WINDOW)
+    assert np.array_equal(values, RGB[WINDOW])
+    size = dict(height=20_000, width=20_000, count=3, dtype='uint8', **PLACE)
+    layout = dict(compress='lzw', blockysize=20_000, sparse_ok=True)
+    rasterio.open('b.tif', 'w', **size, **layout).close()
+    with pytest.raises(ValueError, match='b.tif is stored in blocks of 1.1'):
+        open_image('b.tif')
+
+
+def test_the_depth_in_a_files_tag_is_believed():
+    deep = np.round(RGB * (16383 / 255)).astype('u2')
+    tagged_file = save_tiff(Path('a.tif'), deep, nbits=14)
+    found = raster(tagged_file, ReadOptions(bits=16)).read().values
+    assert np.array_equal(found[..., ::-1], RGB)
+    with pytest.raises(ValueError, match='14-bit data.* --image-bits'):
+        raster(save_tiff(Path('b.tif'), deep), ReadOptions()).read()

@@ -195,9 +195,12 @@ def test_the_benchmark_times_grouping_apart(
 @pytest.mark.parametrize(
     'args, message',
     [
-        (['export', 'oa.pth'], 'ONNX serves images only'),
-        (['attack', 'oa.pth'], 'attack serves images only'),
-        (['test', 'oa.pth', '--show-dir', 'x'], 'serves images only'),
+        (['export', 'oa.pth'], 'ONNX is for .* but this model is for point'),
+        (['attack', 'oa.pth'], 'attack is for .* model is for point'),
+        (
+            ['test', 'oa.pth', '--show-dir', 'x'],
+            'Drawing is for .* model is for point',
+        ),
         (['predict', 'oa.pth', 'work_dirs/oa/none'], 'There is no cloud'),
         (['predict', 'dicattn.pth', 'shapes'], 'does not fit the config'),
         (['benchmark', '--size', 64], 'Clouds take --points'),

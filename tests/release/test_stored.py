@@ -18,7 +18,6 @@ from release.project import FINAL, FOLDER, RELEASES, REPRODUCE, ROW, TRAINED
 from torch.testing import assert_close
 
 from mmdicattn import migration
-from mmdicattn.runtime.config import checkpoint_config
 from mmdicattn.workflows.test import test as score
 
 FIRST = RELEASES[0]  # Its files name modules that have moved since.
@@ -214,8 +213,7 @@ def test_the_config_of_a_reproduced_run_still_scores(expected):
 
 @stored_with('reproduced')
 def test_the_config_in_a_reproduced_checkpoint_still_scores(expected):
-    cfg = checkpoint_config(str(FINAL / 'epoch_1.pth'))
-    found = score(cfg, FINAL / 'epoch_1.pth', work_dir='scored')
+    found = score(None, FINAL / 'epoch_1.pth', work_dir='scored')
     old = expected['interrupted scores']
     assert {key: found[key] for key in old} == pytest.approx(old, abs=0.1)
 

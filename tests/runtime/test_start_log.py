@@ -17,8 +17,8 @@ def start_of(output):
     'command, data, batch',
     [
         ('train seg.py', '8 training and 5 validation samples, in 150', 2),
-        ('test seg.py seg.pth', '5 test samples, in 150 classes', 1),
-        ('test cls.py cls.pth', '7 test samples, in 10 classes', 4),
+        ('test seg.py seg.pth', '5 validation samples, in 150 classes', 1),
+        ('test cls.py cls.pth', '7 validation samples, in 10 classes', 4),
     ],
 )
 def test_the_screen_has_a_summary_and_the_file_everything(

@@ -12,8 +12,8 @@ from mmseg.structures import SegDataSample
 from torch.testing import assert_close
 
 from mmdicattn import seg
-from mmdicattn.seg import cross_entropy, maps, segmentor
-from mmdicattn.seg.maps import best_class
+from mmdicattn.inference.logits import best_class
+from mmdicattn.seg import cross_entropy, segmentor
 
 pytestmark = pytest.mark.filterwarnings('ignore::UserWarning')
 
@@ -311,7 +311,7 @@ def test_predictions(head, test_cfg, meta):
 @pytest.mark.parametrize('meta', METAS.values(), ids=METAS)
 @pytest.mark.parametrize('test_cfg', [SLIDE, WHOLE], ids=['slide', 'whole'])
 def test_labels_only(test_cfg, meta, monkeypatch):
-    monkeypatch.setattr(maps, 'CACHED_LOGITS', 5 * 36)
+    monkeypatch.setattr('mmdicattn.inference.logits.CACHED_LOGITS', 5 * 36)
     monkeypatch.setattr(segmentor, '_MAX_SIDE', 2)
     models = pair(LINEAR, test_cfg | dict(labels_only=True))
     assert_same_predictions(models, **meta)

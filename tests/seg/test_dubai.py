@@ -42,13 +42,14 @@ def scene(part):
 @pytest.fixture(scope='module')
 def folder(tmp_path_factory):
     root = tmp_path_factory.mktemp('dubai')
+    seeds = iter(range(18))
     for tile, as_mask in [
         ('Tile 1', lambda x: PUBLISHED[x]),
         ('Tile 2', lambda x: with_palette(x, PUBLISHED)),
     ]:
         for part in range(1, 10):
             base, name = root / 'data/dubai' / tile, f'image_part_00{part}'
-            save(base / f'images/{name}.jpg', photo(scene(part)))
+            save(base / f'images/{name}.jpg', photo(scene(part), next(seeds)))
             save(base / f'masks/{name}.png', as_mask(scene(part)))
     write_config(root / 'my.py', 'pyramid_dicattn_dubai.py', SMALL)
     with pytest.MonkeyPatch.context() as patch:

@@ -211,7 +211,21 @@ def test_statistics_follow_the_processor(tmp_path):
     edit_json(path, do_normalize=False, do_rescale=False)
     assert (read(tmp_path).mean, read(tmp_path).std) == ([0] * 3, [1] * 3)
     path.unlink()
-    assert (read(tmp_path).mean, read(tmp_path).std) == (None, None)
+    assert read(tmp_path).mean == pytest.approx([123.675, 116.28, 103.53])
+    newer = dict(image_processor=dict(image_mean=[0.2] * 3, image_std=0.1))
+    (tmp_path / 'processor_config.json').write_text(json.dumps(newer))
+    assert (read(tmp_path).mean, read(tmp_path).std) == ([51] * 3, [25.5] * 3)
+
+
+@pytest.mark.parametrize('text', [None, '{}'])
+def test_a_vit_without_statistics_gets_its_librarys(tmp_path, text):
+    from transformers import ViTConfig, ViTModel
+
+    sizes = dict(hidden_size=8, intermediate_size=8, num_attention_heads=1)
+    ViTModel(ViTConfig(num_hidden_layers=1, **sizes)).save_pretrained(tmp_path)
+    if text:
+        (tmp_path / 'preprocessor_config.json').write_text(text)
+    assert read(tmp_path).mean == read(tmp_path).std == [127.5] * 3
 
 
 @pytest.mark.parametrize(
@@ -480,13 +494,16 @@ def hub(tmp_path, monkeypatch):
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
-            repo, _, name = self.path[1:].partition('/resolve/main/')
-            asked.append(name)
-            path = tmp_path / repo / name
+            repo, _, rest = self.path[1:].partition('/resolve/')
+            revision, name = rest.split('/')
+            asked.append((revision, name))
+            path, is_known = tmp_path / repo / name, revision != 'typo'
             self.body = path.read_bytes() if path.is_file() else b''
-            self.send_response(200 if self.body else 404)
-            if not self.body:
+            status = 200 if self.body and is_known else 404
+            self.send_response(503 if repo == 'me/busy' else status)
+            if status == 404 and repo != 'me/busy':
                 kind = 'Entry' if (tmp_path / repo).is_dir() else 'Repo'
+                kind = kind if is_known else 'Revision'
                 self.send_header('X-Error-Code', f'{kind}NotFound')
             self.send_header('X-Repo-Commit', 'a' * 40)
             self.send_header('ETag', hashlib.sha1(self.body).hexdigest())
@@ -498,13 +515,16 @@ def hub(tmp_path, monkeypatch):
             self.wfile.write(self.body)
 
     with HTTPServer(('127.0.0.1', 0), Handler) as server:
-        download = partial(
-            huggingface_hub.hf_hub_download,
-            endpoint=f'http://127.0.0.1:{server.server_port}',
-            cache_dir=tmp_path / 'cache',
-            token=False,
-        )
-        monkeypatch.setattr(huggingface_hub, 'hf_hub_download', download)
+        endpoint = dict(endpoint=f'http://127.0.0.1:{server.server_port}')
+        cache = dict(cache_dir=tmp_path / 'cache')
+        for name, options in dict(
+            hf_hub_url=endpoint,
+            get_hf_file_metadata=dict(token=False),
+            hf_hub_download=dict(endpoint, **cache, token=False),
+            try_to_load_from_cache=cache,
+        ).items():
+            local = partial(getattr(huggingface_hub, name), **options)
+            monkeypatch.setattr(huggingface_hub, name, local)
         monkeypatch.setattr(huggingface_hub.constants, 'HF_HUB_OFFLINE', False)
         monkeypatch.setenv('no_proxy', '127.0.0.1')
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
@@ -515,11 +535,15 @@ def hub(tmp_path, monkeypatch):
 def test_names_on_the_hub(tmp_path, hub, monkeypatch):
     model = save_dinov2(tmp_path / 'me/dino')
     assert_matches(read('me/dino'), of_transformers(model), (32, 32))
+    assert {revision for revision, _ in hub[1:]} == {'a' * 40}
     assert 'or a model on the Hugging Face hub' in refusal('me/typo')
+    assert "has no revision 'typo'" in refusal('me/dino@typo')
+    hub.clear()
+    assert '503' in refusal('me/busy') and len(hub) == 1
     save_dinov2(tmp_path / 'me/giant', use_swiglu_ffn=True)
     hub.clear()
     assert 'SwiGLU' in refusal('me/giant')
-    assert set(hub) == {'config.json'}
+    assert {name for _, name in hub} == {'config.json'}
     monkeypatch.setattr(huggingface_hub.constants, 'HF_HUB_OFFLINE', True)
     assert_matches(read('me/dino'), of_transformers(model), (32, 32))
     assert 'cannot be fetched' in refusal('me/other')

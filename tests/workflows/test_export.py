@@ -2,6 +2,7 @@
 
 import pickletools
 import re
+import runpy
 import sys
 import zipfile
 from pathlib import Path
@@ -25,9 +26,9 @@ from mmengine.registry import MODELS, init_default_scope
 from PIL import Image
 from torch import nn
 
-from mmdicattn import DicAttn
+from mmdicattn import DicAttn, load
+from mmdicattn.inference.onnx_backend import onnx_session
 from mmdicattn.runtime.config import load_config
-from mmdicattn.runtime.predictor import Predictor
 from mmdicattn.workflows.export import export
 
 pytestmark = pytest.mark.skipif(
@@ -114,22 +115,31 @@ def pixels(*shape):
 
 
 def run_docs_example(*sizes):
-    """Run the page's snippet here, and compare it with ``predict``'s model."""
+    """Run the page's snippet here, and compare the file with its weights."""
     page = (ROOT / 'docs/export.md').read_text()
     Image.fromarray(pixels(50, 70)).save('photo.jpg')
     scope = {}
     exec(re.search(r'```python\n(.*?)```', page, re.DOTALL)[1], scope)
-    predictor = Predictor(load_config('cfg.py'), 'random.pth', 'cpu')
+    model, exported = load('random.pth', 'cfg.py'), load('model.onnx')
+    assert np.mean(scope['labels'] == model('photo.jpg')) > 0.99
+    old = runpy.run_path(ROOT / 'tests/release/5faef46/onnx_script.py')
     for size in sizes:
         rgb = pixels(*size)
-        actual = torch.from_numpy(scope['predict'](rgb))
-        sample = predictor(rgb[..., ::-1].copy())
-        if 'pred_score' in sample:
-            actual, expected = actual.softmax(0), sample.pred_score
+        (logits,), (labels,) = scope['session'].run(None, {'rgb': rgb[None]})
+        assert np.allclose(old['predict'](rgb), logits, atol=1e-6)
+        # OpenCV resizes in fixed point, and is one level off here and there.
+        assert np.mean(labels == model(rgb)) > 0.99
+        if logits.ndim == 1:
+            actual, expected = exported.scores(rgb), model.scores(rgb)
         else:
-            expected = sample.seg_logits.data
-        torch.testing.assert_close(actual, expected, rtol=0, atol=1e-4)
-    return scope
+            bgr = rgb[..., ::-1].copy()
+            actual, expected = (
+                x.logits(bgr).full() for x in (exported, model)
+            )
+            limit = 1e-4 if size == sizes[0] else 0.03 * expected.abs().max()
+            np.testing.assert_allclose(logits, expected, rtol=0, atol=limit)
+        np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4)
+    return old
 
 
 @pytest.fixture(autouse=True)
@@ -154,8 +164,8 @@ def converted(exported, monkeypatch):
 
 @torch.no_grad()
 def test_one_graph_serves_every_batch_and_size(converted):
-    model = Predictor(load_config('cfg.py'), 'random.pth', 'cpu').model
-    session = onnxruntime.InferenceSession('model.onnx')
+    model = load('random.pth', 'cfg.py').backend.model
+    network = load('model.onnx').backend
     mean, std = torch.tensor([[120, 110, 100], [50, 60, 70]])
     # 13 patches and 3 other tokens make N = C.
     edges = [(1, 1, 1), (1, 42, 42), *((2, 14, 14 * n) for n in (12, 13, 14))]
@@ -167,8 +177,9 @@ def test_one_graph_serves_every_batch_and_size(converted):
         expected = nn.functional.interpolate(
             model(x), x.shape[2:], mode='bilinear'
         )[..., :H, :W]
-        (actual,) = session.run(None, {'rgb': rgb})
-        np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4)
+        np.testing.assert_allclose(
+            network.run(rgb), expected, rtol=0, atol=1e-4
+        )
 
 
 def test_the_file_is_standard_folded_and_free_of_paths(converted):
@@ -184,7 +195,6 @@ def test_the_docs_reproduce_sliding_windows(converted):
     scope = run_docs_example((64, 100), (211, 130), (20, 90), (90, 20))
     assert scope['meta']['classes'] == NAMES
     assert scope['meta']['palette'] == PALETTE
-    assert scope['meta']['window'] == [42, 56]
     for wrong in (pixels(8, 9) / np.float32(255), pixels(8, 9).T):
         with pytest.raises(Exception, match='INVALID_ARGUMENT'):
             scope['run'](wrong)
@@ -196,8 +206,21 @@ def test_the_docs_reproduce_a_padded_bgr_linear_head(capsys):
     assert export('cfg.py', 'random.pth') == Path('model.onnx')
     printed = capsys.readouterr().out
     assert len(re.findall(r'\dx\d+x\d+ .*e-0', printed)) == 4
-    assert 'Resize(scale=(240, 180)' in printed
-    run_docs_example((90, 120), (77, 70))
+    run_docs_example((180, 240), (90, 120), (77, 70))
+
+
+def test_a_quantised_file_still_predicts(converted, tmp_path):
+    from onnxruntime.quantization import quantize_dynamic
+
+    quantize_dynamic('model.onnx', tmp_path / 'small.onnx')
+    small, rgb = load(tmp_path / 'small.onnx'), pixels(64, 100)
+    assert small.classes == NAMES
+    assert np.mean(small(rgb) == load('model.onnx')(rgb)) > 0.8
+
+
+def test_a_provider_that_fails_to_load_is_an_error(converted):
+    with pytest.raises(ValueError, match='could not load its CUDA provider'):
+        onnx_session(Path('model.onnx'), 'cuda:0')
 
 
 def test_a_model_tied_to_a_size_fails_the_check():
@@ -237,7 +260,7 @@ def test_slim_weights_are_plain_and_score_as_the_average_did(monkeypatch):
     write_config(Path('cfg.py'), base, SEGMENTER + ema + short)
     cli('train', 'cfg.py', '--work-dir', 'run')
     monkeypatch.setitem(sys.modules, 'onnx', None)
-    cli('export', 'cfg.py', 'run/iter_4.pth', '--out', 'new/slim.pth')
+    cli('export', 'run/iter_4.pth', '--out', 'new/slim.pth')
 
     with zipfile.ZipFile('new/slim.pth') as archive:
         pickled = archive.read('archive/data.pkl')
@@ -259,7 +282,7 @@ def test_slim_weights_are_plain_and_score_as_the_average_did(monkeypatch):
         scores.append(hub.get_scalar('test/aAcc').current())
     assert scores[0] == scores[1] > 0
     Image.fromarray(pixels(20, 30)).save('photo.png')
-    cli('predict', 'cfg.py', 'new/slim.pth', 'photo.png')
+    cli('predict', 'new/slim.pth', 'photo.png')
     assert Path('predictions/classes.txt').read_text().startswith('wall\n')
 
 

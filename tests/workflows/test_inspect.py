@@ -142,7 +142,9 @@ def test_refusals_name_the_cause_and_write_nothing(out, tmp_path):
         assert not out.exists()
 
     seg, state = ('seg.py', 'seg.pth', SCENES), weights('seg.pth')
-    refused('both be segmenters', *seg, '--baseline', 'cls.py', 'cls.pth')
+    refused(
+        'its --baseline for classif', *seg, '--baseline', 'cls.py', 'cls.pth'
+    )
     other = tmp_path / 'other.pth'
     meta = dict(dataset_meta=dict(classes=['a', 'b']))
     torch.save(dict(state_dict=state, meta=meta), other)

@@ -22,6 +22,7 @@ test_dataloader = dict(
         data_root={root!r},
         pipeline=[
             dict(type='LoadImageFromFile'),
+            dict(type='mmdicattn.FileToRGB'),
             dict(type='Resize', scale=32),
             dict(type='PackInputs'),
         ],

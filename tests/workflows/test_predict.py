@@ -1,5 +1,4 @@
 import json
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,7 +8,6 @@ from mmpretrain import ImageClassificationInferencer
 from mmseg.apis import inference_model, init_model
 from PIL import Image
 
-from mmdicattn.runtime.predictor import Predictor
 from mmdicattn.workflows.demo import demo
 from mmdicattn.workflows.predict import predict as predict_files
 
@@ -36,7 +34,7 @@ def files_in(folder):
 
 
 def test_no_logits_are_enlarged(predict, monkeypatch):
-    monkeypatch.setattr('mmdicattn.seg.segmentor.enlarge', None)
+    monkeypatch.setattr('mmdicattn.inference.logits.enlarge', None)
     out = predict('seg', 'data/ade/ADEChallengeData2016/images/validation')
     assert len(files_in(out / 'labels')) == 5
 
@@ -54,21 +52,26 @@ def test_label_maps_are_those_of_mmsegs_own_inference(predict):
     assert (out / 'classes.txt').read_text().startswith('wall\nbuilding\n')
 
 
-def test_a_big_image_is_scored_smaller_and_labelled_at_full_size(
-    predict, monkeypatch, tmp_path
-):
-    image = 'data/ade/ADEChallengeData2016/images/validation/0.jpg'
-    full = np.array(Image.open(predict('seg', image) / 'labels/0.png'))
-    limit = 150 * full.size // 9
-    monkeypatch.setattr('mmdicattn.runtime.predictor._MAX_LOGITS', limit)
-    with mock.patch.object(
-        Predictor, 'batch', autospec=True, side_effect=Predictor.batch
-    ) as batch:
-        out = predict('seg', image, tmp_path / 'coarse')
-    coarse = np.array(Image.open(out / 'labels/0.png'))
-    thirds = np.array(full.shape) / 3
-    assert np.allclose(batch.call_args.args[2], thirds, atol=1)
-    assert (coarse == full).mean() > 0.9
+def test_a_sliver_is_labelled_like_any_image(predict, tmp_path):
+    for name, size in ('a', (50, 37)), ('b', (150, 1)), ('c', (1, 150)):
+        Image.new('RGB', size).save(tmp_path / f'{name}.png')
+    out = predict('seg', tmp_path)
+    assert Image.open(out / 'labels/b.png').size == (150, 1)
+    assert len(files_in(out / 'labels')) == 3
+
+
+@pytest.mark.parametrize(
+    'options, message',
+    [
+        (dict(turn='x-to-y'), "turn must be 'y-to-z' or 'z-to-y', got 'x-to"),
+        (dict(image_bits=0), 'image_bits must be from 8 to 16, got 0'),
+        (dict(image_bits=17), 'image_bits must be from 8 to 16, got 17'),
+        (dict(image_bits='12'), "image_bits must be from 8 to 16, got '12'"),
+    ],
+)
+def test_bad_arguments_are_named(project, tmp_path, options, message):
+    with pytest.raises(ValueError, match=message):
+        predict_files('seg.pth', tmp_path, **options)
 
 
 def test_a_folder_keeps_its_layout_and_can_hold_the_output(predict, tmp_path):

@@ -2,6 +2,7 @@
 
 import html
 import re
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -23,10 +24,8 @@ def table(page, index):
 
 
 def test_scores_and_worst_images_are_scikit_learns(tmp_path):
-    report, rng = (
-        Report(Writer('test', []), tmp_path / 'a.html', 'a.pth', True),
-        np.random.default_rng(0),
-    )
+    writer, rng = Writer('test', []), np.random.default_rng(0)
+    report = Report(writer, tmp_path / 'a.html', 'a.pth', 'test', True)
     report.dataset_meta = dict(classes=NAMES)
     true = rng.choice([0, 1, 2, 255], (20, 1, 9, 11))
     is_wrong = rng.random(true.shape) < rng.random((20, 1, 1, 1))
@@ -78,3 +77,17 @@ def test_the_command_writes_it_for_either_task(project, tmp_path, task, flags):
     )
     scores = table((tmp_path / 'report.html').read_text('utf-8'), 0)
     assert scores[0][0] in ('wall', 'airplane') and float(scores[0][2]) > 50
+
+
+def test_many_classes_cost_only_the_pairs_that_occur(tmp_path):
+    report = Report(Writer('test', []), tmp_path / 'a.html', 'a', 'test', True)
+    report.dataset_meta = dict(classes=[*map(str, range(20_000))])
+    tracemalloc.start()
+    for label in torch.arange(4)[:, None] * 5000:
+        sample = dict(gt_label=label, pred_label=label + 1)
+        image = torch.zeros(3, 5, 6).byte()
+        report.process(dict(inputs=[image], data_samples=[sample]), [sample])
+    report.evaluate(4)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**27 and '15001' in (tmp_path / 'a.html').read_text('utf-8')

@@ -239,7 +239,7 @@ def _digest(labels: np.ndarray | None) -> bytes:
 def _unused_files(datasets: Sequence[Any]) -> Iterator[str]:
     """Find masks without an image, and images that no split lists."""
     roots: set[Path] = set()
-    used: set[Path] = set()
+    used: set[str] = set()
     for dataset in datasets:
         if not hasattr(dataset, 'on_problems'):
             continue

@@ -8,7 +8,7 @@ import numpy as np
 from rich.console import Console
 from rich.progress import track
 
-from mmdicattn.io.copies import SAME, shared_between
+from mmdicattn.io.copies import SAME, share_detail, shared_between
 from mmdicattn.io.encoding import Encoding
 from mmdicattn.io.folders import Split
 from mmdicattn.io.masks import Colour, open_labels
@@ -42,6 +42,7 @@ class Survey:
         exif: str | None,
         soft: bool,
     ) -> None:
+        self._bands = bands
         self.images: dict[Key, ImageStats] = {}
         self.masks: dict[Key, MaskStats] = {}
         keys = [(split, x) for split in splits for x in splits[split].names]
@@ -71,6 +72,8 @@ class Survey:
         problems = [
             f'{images[j].header.path} is a copy of {images[i].header.path}.'
             for i, j in pairs
+            if prints[i].digest == prints[j].digest
+            or share_detail(*map(self._preview, (images[i], images[j])))
         ]
         heading = (
             'These images are also trained on, which would flatter the score. '
@@ -118,3 +121,6 @@ class Survey:
                 for colour, count in zip(values.colours, own, strict=True):
                     total[colour] += int(count)
         return totals
+
+    def _preview(self, image: ImageStats) -> np.ndarray:
+        return scan_image(Bands(open_image(image.header.path), self._bands))[1]

@@ -45,7 +45,7 @@ class Report(BaseMetric):
 
     def process(self, data_batch: Any, data_samples: Sequence[Any]) -> None:
         count, images = len(self.dataset_meta['classes']), data_batch['inputs']
-        if isinstance(images[0], list | tuple):
+        if isinstance(data_batch['data_samples'][0], list | tuple):
             images = images[0]  # One list for each test-time augmentation.
         for image, sample in zip(images, data_samples, strict=True):
             true, predicted = _labels(sample)

@@ -212,8 +212,8 @@ def outcomes(trained, tmp_path_factory):
 @pytest.mark.parametrize(
     'case, message',
     [
-        ('model', 'Process 1, .*RuntimeError: no memory'),
-        ('metric', 'Process 0, .*RuntimeError: no memory'),
+        ('model', 'Process 1, on .*: no memory'),
+        ('metric', 'Process 0, on .*: no memory'),
         ('size', r'\[8, 3\] samples, .* process 1 have \[8, 4\]'),
         ('offline', 'Process 1, .*d1/cifar-10-batches-py is missing'),
     ],

@@ -18,9 +18,9 @@ from rasterio.control import GroundControlPoint
 from scenes import PLACE, patches, read_tiff, save_tiff
 from sklearn.metrics import jaccard_score
 
-from mmdicattn import export
-from mmdicattn.io import tiff
-from mmdicattn.runtime.predictor import Predictor
+from mmdicattn import export, load
+from mmdicattn.inference.predictor import Predictor
+from mmdicattn.io.raster import Raster
 from mmdicattn.workflows.benchmark import benchmark
 from mmdicattn.workflows.predict import predict as predict_files
 from mmdicattn.workflows.test import test as score
@@ -99,7 +99,7 @@ def test_control_points_are_kept_too(truth, tmp_path):
 
 @pytest.mark.parametrize('scale', [1, 0.5, 1.3])
 def test_large_tiles_leave_no_seam(truth, predict, scale):
-    with counting('labels') as calls:
+    with counting('logits') as calls:
         whole = predict('rgb.pth', SCENE, scale=scale)
         assert calls.call_count == 1
         tiled = predict('rgb.pth', SCENE, scale=scale, memory=12)
@@ -109,27 +109,25 @@ def test_large_tiles_leave_no_seam(truth, predict, scale):
 
 def test_windows_in_tiles_are_mmsegs_windows_on_the_whole(truth, predict):
     with mock.patch.object(
-        tiff.Tiff, 'read', autospec=True, side_effect=tiff.Tiff.read
+        Raster, 'read', autospec=True, side_effect=Raster.read
     ) as read:
         tiled = predict('bands.pth', 'bands.tif', memory=8)
     sides = [
         x.stop - x.start for call in read.call_args_list for x in call.args[1]
     ]
     assert max(sides) < 300
+    assert (tiled == truth).mean() > 0.8
+    plain = {'model.test_cfg.blend': False}
+    tiled = predict('bands.pth', 'bands.tif', memory=8, cfg_options=plain)
     options = {'model.type': 'EncoderDecoder'}
     stock = init_model('bands.py', 'bands.pth', 'cpu', options)
     expected = inference_model(stock, 'bands.tif').pred_sem_seg.data[0].numpy()
-    assert (tiled != expected).mean() < 1e-5 and (tiled == truth).mean() > 0.8
+    assert (tiled != expected).mean() < 1e-5
 
 
 def test_the_test_scores_what_predict_writes(truth, predict, tmp_path):
-    folders = dict(img_path='scene/images', seg_map_path='scene/masks')
-    options = {
-        'test_dataloader.dataset.data_prefix': folders,
-        'test_dataloader.dataset.ann_file': '',
-    }
-    settings = dict(memory=30, work_dir=tmp_path, cfg_options=options)
-    scores = score('rgb.py', 'rgb.pth', **settings)
+    folders = 'scene/images', 'scene/masks'
+    scores = score(None, 'rgb.pth', *folders, memory=30, work_dir=tmp_path)
     labels = predict('rgb.pth', SCENE, memory=30)
     known = labels != 255
     expected = jaccard_score(truth[known], labels[known], average='macro')
@@ -184,16 +182,17 @@ def test_a_job_started_again_keeps_what_it_had_finished(truth, tmp_path):
         save_tiff(folder / f'{name}.tif', photo(truth[:60, :60]))
 
     def run(**options):
-        with counting('labels') as calls:
+        with counting('logits') as calls:
             assert (
                 len(predict_files('rgb.pth', folder, out_dir=out, **options))
                 == 3
             )
         return calls.call_count
 
-    answers = [np.zeros((60, 60), np.uint8), KeyboardInterrupt]
+    first = load('rgb.pth').logits(photo(truth[:60, :60]))
+    answers = [first, KeyboardInterrupt]
     with (
-        mock.patch.object(Predictor, 'labels', side_effect=answers),
+        mock.patch.object(Predictor, 'logits', side_effect=answers),
         pytest.raises(KeyboardInterrupt),
     ):
         predict_files('rgb.pth', folder, out_dir=out)
@@ -208,7 +207,7 @@ def test_too_little_disk_is_refused_before_any_work(truth, predict):
     usage = namedtuple('Usage', 'free')(10_000)
     with (
         mock.patch('shutil.disk_usage', return_value=usage),
-        mock.patch.object(Predictor, 'labels', side_effect=AssertionError),
+        mock.patch.object(Predictor, 'logits', side_effect=AssertionError),
         pytest.raises(ValueError, match='0.0 MB free.* outputs of a.tif'),
     ):
         predict('rgb.pth', SCENE)
@@ -250,28 +249,36 @@ def test_bad_arguments_are_named(truth, predict, options, message):
         predict('rgb.pth', SCENE, **options)
 
 
-def test_a_config_that_shrinks_warns_and_scale_cures_it(train, capsys):
+def test_an_image_unlike_the_trainings_is_a_question(train):
     for seed in range(6):
         labels = patches((48, 48), seed)
         save(Path(f'my/images/{seed}.png'), photo(labels, seed))
         save(Path(f'my/masks/{seed}.png'), labels)
     train('my')
     truth = patches((480, 480))
-    save_tiff(Path('big.tif'), photo(truth), **PLACE)
+    save_tiff(Path('new/big.tif'), photo(truth), **PLACE)
+    save(Path('true/big.png'), truth)
+    save(Path('twice.png'), photo(truth[:96, :96]))
+    save(Path('part.png'), photo(truth[:24, :24]))
 
     def run(source, **options):
-        capsys.readouterr()
         row = predict_files('my.pth', source, overwrite=True, **options)[0]
-        return np.array(Image.open(row['labels'])), capsys.readouterr().err
+        return np.array(Image.open(row['labels']))
 
-    assert 'WARNING' not in run('my/images')[1]
-    shrunk, message = run('big.tif')
-    assert 'big.tif by up to 10 times' in message and '--scale 1 ' in message
+    assert run('my/images').shape == (48, 48)
+    question = 'unlike the training images.* --scale 1. .* --whole'
+    for source in 'new/big.tif', 'twice.png', 'part.png':
+        with pytest.raises(ValueError, match=question):
+            run(source)
+    with pytest.raises(ValueError, match=question):
+        score(None, 'my.pth', 'new', 'true')
+    shrunk = run('new', whole=True)
     assert np.array_equal(read_tiff('predictions/labels/big.tif'), shrunk)
-    tiled, message = run('big.tif', scale=1)
-    assert 'WARNING' not in message
+    tiled = run('new', scale=1)
     assert not Path('predictions/labels/big.png').exists()
     assert (tiled == truth).mean() > max(0.8, (shrunk == truth).mean() + 0.2)
+    scores = score(None, 'my.pth', 'new', 'true', scale=1)
+    assert scores['aAcc'] == pytest.approx(100 * (tiled == truth).mean(), 1e-4)
 
     size = dict(height=20_000, width=20_000, count=1, dtype='uint8')
     rasterio.open('huge.tif', 'w', sparse_ok=True, **size, **PLACE).close()

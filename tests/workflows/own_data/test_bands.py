@@ -113,10 +113,11 @@ def test_files_that_disagree_are_named(new_config):
         new_config()
 
 
-def test_an_alpha_band_that_looks_like_data_is_pointed_out(new_config, capsys):
+def test_an_alpha_band_that_looks_like_data_is_a_question(new_config):
     write(4, 'u1', photometric='rgb', alpha='yes')
-    assert 'in_channels' not in new_config().model.backbone
-    assert '--bands 1 2 3 4' in capsys.readouterr().out
+    with pytest.raises(SystemExit, match='--bands 1 2 3 4 to use it'):
+        new_config()
+    assert 'in_channels' not in new_config('--bands', 1, 2, 3).model.backbone
 
 
 def test_large_images_are_told_of_the_scale(new_config, capsys):
@@ -133,12 +134,11 @@ def test_a_file_in_many_chunks_is_surveyed_and_checked_whole(
         starts = range(0, shape[0], 8)
         return [(slice(y, y + 8), tiles.whole(shape)[1]) for y in starts]
 
-    for module in 'tiff', 'masks':
-        monkeypatch.setattr(f'mmdicattn.io.{module}.chunks', strips)
+    monkeypatch.setattr('mmdicattn.io.reader.chunks', strips)
     colours = np.uint8([[0, 0, 0], [9, 9, 9], [200, 0, 0], [0, 200, 0]])
     labels = np.arange(3).repeat(8)[:, None].repeat(32, 1)
-    for name in 'abc':
-        save_tiff(Path(f'images/{name}.tif'), photo(labels))
+    for seed, name in enumerate('abc'):
+        save_tiff(Path(f'images/{name}.tif'), photo(labels, seed))
         save_tiff(Path(f'masks/{name}.tif'), colours[labels])
     cfg = new_config('--scale', 1)
     assert [row[1] for row in cfg.classes] == [*map(tuple, colours[:3])]

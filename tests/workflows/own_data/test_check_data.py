@@ -1,5 +1,6 @@
 """``check-data``, and DataCheckHook in a training."""
 
+import os
 import re
 import shutil
 import tracemalloc
@@ -53,7 +54,9 @@ def test_a_valid_set_gets_its_table_warnings_and_sheet(new_config, capsys):
     save(Path('images/5.png'), Image.open('images/0.png'), compress_level=0)
     Path('a.txt').write_text('0\n1\n2\n3\n4')
     Path('b.txt').write_text('5')
-    new_config('--lists', 'a.txt', 'b.txt', classes='0 x\n1 y\n2 z')
+    new_config(
+        '--lists', 'a.txt', 'b.txt', '--allow-copies', classes='0 x\n1 y\n2 z'
+    )
     cli('check-data', 'my.py')
     printed = capsys.readouterr().out
     share = np.mean([truth[name] == 2 for name in '01234'])
@@ -118,7 +121,7 @@ def test_a_stock_config_stops_at_once(
         ),
         (
             lambda: shutil.copy('images/1.png', 'images/9.PNG'),
-            'passes over 9.PNG',
+            'skips 9.PNG',
         ),
         (
             lambda: save(Path('images/1.png'), photo(stripes(1)), **tagged(3)),
@@ -161,7 +164,9 @@ def test_a_bad_label_met_later_names_its_file(number, stock):
 def test_a_bad_label_that_a_worker_meets_names_its_file(new_config):
     write_set(Path())
     new_config()
-    name = Path('my.train.txt').read_text().split()[0]
+    name = min(
+        {*os.listdir('images')} - {*Path('my.val.txt').read_text().split()}
+    )
     save(Path('masks', name), stripes(0) + 7)
     options = 'default_hooks.data_check.num_samples=0', 'train_cfg.max_iters=3'
     with pytest.raises(
@@ -188,7 +193,7 @@ def test_ten_times_the_files_are_read_once_each_in_little_more_memory(
     new_config, monkeypatch
 ):
     write_set(Path())
-    new_config('--val', 'images', 'masks')
+    new_config('--val', 'images', 'masks', '--allow-copies')
     reads, read = [], DatasetChecker.read
     monkeypatch.setattr(
         DatasetChecker, 'read', lambda *x: reads.append(1) or read(*x)

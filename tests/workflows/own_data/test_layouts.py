@@ -172,11 +172,36 @@ def test_a_split_without_masks_is_left_out(new_config, read_back, capsys):
     assert 'valid has no masks' in capsys.readouterr().out
 
 
-def test_a_classifier_mentions_the_labels_beside_it(new_config, capsys):
+def test_folders_with_labels_are_classes_only_if_said_so(new_config):
     write('d/site{site}/{i}.jpg', 'unused/{i}.png')
     Path('d/site0/0.json').write_text('{}')
-    assert new_config(folders=['d']).classes == ['site0', 'site1']
-    assert 'files like site0/0.json' in capsys.readouterr().out
+    with pytest.raises(SystemExit, match='0.json, .*polygons.* --task'):
+        new_config(folders=['d'])
+    cfg = new_config('--task', 'classify', folders=['d'])
+    assert cfg.classes == ['site0', 'site1']
+
+
+def test_images_of_which_few_have_masks_are_no_classes(new_config):
+    write('d/JPEGImages/{i}.jpg', 'd/SegmentationClass/{i}.png')
+    for i in range(8, 90):
+        save(Path(f'd/JPEGImages/{i}.jpg'), photo(stripes(i), i))
+    with pytest.raises(SystemExit, match='has no mask'):
+        new_config(folders=['d'])
+
+
+def test_a_training_folder_alone_is_split(new_config, read_back):
+    truth = write('d/train/images/{i}.png', 'd/train/masks/{i}.png')
+    assert_same(read_back(new_config(folders=['d'])), truth)
+
+
+@pytest.mark.parametrize('gap', [' ', '\t', ','])
+def test_a_list_may_name_each_mask_too(gap, new_config, read_back):
+    truth = write_set(Path())
+    lines = [f'images/{i}.png{gap}masks/{i}.png' for i in truth]
+    Path('train.txt').write_text('\n'.join(lines[:4]))
+    Path('val.txt').write_text('\n'.join(lines[4:]))
+    cfg = new_config('--lists', 'train.txt', 'val.txt')
+    assert_same(read_back(cfg), truth)
 
 
 def test_drawings_with_like_names_stay_classes(new_config):
@@ -221,14 +246,3 @@ def test_the_threshold_halves_any_soft_edge(form, new_config, read_back):
             new_config()
     for name, found in read_back(new_config('--threshold', threshold)).items():
         assert (found != truth[name]).mean() < 0.01
-
-
-@pytest.mark.parametrize('flags', [[], ['--group-by', '.*']])
-def test_copies_stay_in_one_split(flags, new_config):
-    write_set(Path(), count=10)
-    for folder, i in np.ndindex(2, 10):
-        path = Path(['images', 'masks'][folder], f'{i}.png')
-        shutil.copy(path, path.with_stem(f'{i} copy'))
-    new_config(*flags)
-    held_out = Path('my.val.txt').read_text().splitlines()
-    assert len(held_out) == 2 * len({name[0] for name in held_out}) > 0

@@ -283,6 +283,7 @@ def test_a_rotated_photo(orientation, turns, new_config, read_back):
         '#name,b,g,r\nground,0,0,0\nroad,128,64,128\nwater,192,128,0',
         'name,category,class_color\nground,a,#000000\nroad,a,#804080\nwater,b,#0080c0',
         'name r g b\n' + BY_COLOUR,
+        BY_COLOUR.replace('\n', ' 255\n'),
         'ground:0,0,0::\nroad:128,64,128::\nwater:0,128,192::',
         '0 ground (0, 0, 0)\n1 road (128, 64, 128)\n2 water (0, 128, 192)',
     ],
@@ -338,7 +339,7 @@ def test_names_alone(text, names, new_config):
         ('id,name,trainId\n7,a,0\n8,b,1', 'several columns for the value'),
         (
             'Boeing 737\nAirbus 320\nEmbraer 175',
-            '737, 320, 175, .* part of the names',
+            'ends in a number.* --classes-as names',
         ),
         ('label\npipe 2"\npipe 4"', 'has 2 names, and the masks hold 3'),
         ('id,name\n0,a\n,b\n2,c', "Line 3 .* ',b', lacks the value"),
@@ -363,7 +364,37 @@ def test_a_bad_class_list_is_named(text, message, new_config):
         new_config(classes=text)
 
 
-def test_a_name_too_many_may_be_a_heading(new_config, capsys):
+def test_a_name_too_many_may_be_a_heading(new_config):
     write_set(Path())
-    new_config(classes='Land cover\nwater\nforest\nroad')
-    assert "If 'Land cover' is a heading" in capsys.readouterr().out
+    with pytest.raises(SystemExit, match="If 'Land cover' is a heading"):
+        new_config(classes='Land cover\nwater\nforest\nroad')
+    cfg = new_config(classes='_background_\nwater\nforest\nroad')
+    assert len(cfg.dataset.metainfo.classes) == 4
+
+
+@pytest.mark.parametrize(
+    'meaning, names',
+    [
+        ('names', ['Tier 2', 'Zone 0', 'Level 1']),
+        ('values', ['Tier', 'Zone', 'Level']),
+    ],
+)
+def test_a_number_after_each_name_is_a_question(meaning, names, new_config):
+    write_set(Path())
+    text = 'Tier 2\nZone 0\nLevel 1'
+    with pytest.raises(SystemExit, match=f'--classes-as {meaning}'):
+        new_config(classes=text)
+    cfg = new_config('--classes-as', meaning, classes=text)
+    assert cfg.dataset.metainfo.classes == names
+
+
+def test_objects_numbers_are_a_question(new_config, read_back):
+    def numbered(labels, i):
+        cells = np.arange(48, dtype='u2').reshape(6, 8)
+        return np.kron(cells * (cells < 12 + i), np.ones((4, 4), 'u2'))
+
+    write_set(Path(), numbered)
+    with pytest.raises(SystemExit, match='its objects.* --threshold 1'):
+        new_config()
+    found = read_back(new_config('--threshold', 1))
+    assert np.array_equal(found['3'], numbered(None, 3) > 0)

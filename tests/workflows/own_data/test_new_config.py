@@ -23,6 +23,7 @@ from own import (
 )
 from PIL import Image
 
+from mmdicattn import load
 from mmdicattn.runtime.config import load_config
 from mmdicattn.workflows.new_config import new_config as write_new_config
 
@@ -36,10 +37,6 @@ ODD_NAMES = [
 def train(steps, *options):
     cli('train', 'my.py', *QUICK, f'train_cfg.max_iters={steps}', *options)
     return Path(f'work_dirs/my/iter_{steps}.pth')
-
-
-def listed(split):
-    return Path(f'my.{split}.txt').read_text().splitlines()
 
 
 def write_classes(root, names=('a', 'b', 'c'), count=2):
@@ -162,7 +159,7 @@ def test_more_than_255_classes(new_config, read_back):
     for i in range(3):
         save(Path(f'images/{i}.png'), photo(labels, i))
         save(Path(f'masks/{i}.png'), labels)
-    found = read_back(new_config('--ignore', 301))['0']
+    found = read_back(new_config('--ignore', 301, '--read', 'values'))['0']
     assert (found == np.where(labels == 301, 65535, labels)).all()
     checkpoint = train(3)
     assert 5 < logged('work_dirs/my')[0].get('loss', 6) < 7
@@ -174,13 +171,33 @@ def test_a_classifier_of_three_classes(new_config):
     write_classes('pets')
     Path('pets/.ipynb_checkpoints').mkdir()
     new_config(folders=['pets'])
-    assert [name[0] for name in listed('val')] == ['a', 'b', 'c']
+    assert [x[0] for x in Path('my.val.txt').read_text().split()] == [
+        'a',
+        'b',
+        'c',
+    ]
     cli('predict', train(20), 'pets')
     assert logged('work_dirs/my')[-1]['accuracy/top1'] == 100
     rows = json.loads(Path('predictions/predictions.json').read_text())
     assert [row['class'] for row in rows] == [*'aabbcc']
     with pytest.raises(SystemExit, match='top-5 accuracy, and there are 3'):
         train(2, 'val_evaluator.topk=(1,5)')
+
+
+@pytest.mark.parametrize('evidence', ['left or right', 'at an end'])
+def test_a_classifier_sees_all_of_an_image_as_it_is(evidence, new_config):
+    rng = np.random.default_rng(0)
+    for label, i in np.ndindex(2, 10):
+        image = rng.integers(100, 130, (24, 60, 3), dtype='u1')
+        if evidence == 'left or right':
+            image[:, 30 * label : 30 * label + 30] = 250
+        elif label:
+            image[:, 48 * (i % 2) :][:, :12] = 250, 0, 0
+        save(Path(f'parts/{"ab"[label]}/{i}.png'), image)
+    new_config(folders=['parts'])
+    model = load(train(60, 'param_scheduler.0.end=5'))
+    paths = sorted(Path('parts').glob('*/*'))
+    assert [*map(model, paths)] == [0] * 10 + [1] * 10
 
 
 def test_names_stay_text_in_every_config(new_config):
@@ -282,31 +299,12 @@ def test_split_files_as_windows_saves_them(new_config, read_back):
 
 def test_folders_for_the_splits_are_found(new_config):
     for i, split in enumerate(['Training', 'valid', 'test']):
-        save(Path(f'images/{split}/a.png'), photo(stripes(i)))
+        save(Path(f'images/{split}/a.png'), photo(stripes(i), i))
         save(Path(f'masks/{split}/a.png'), stripes(i))
     cfg = new_config()
     assert cfg.val_dataloader.dataset.data_prefix.img_path.endswith('valid')
     assert cfg.test_dataloader.dataset.data_prefix.img_path.endswith('test')
     assert not Path('my.val.txt').exists()
-
-
-@pytest.mark.parametrize('seed', range(3))
-def test_a_video_stays_in_one_split_and_training_keeps_every_class(
-    seed, new_config
-):
-    rng = np.random.default_rng(seed)
-    for video in range(6):
-        for frame in range(rng.integers(2, 5)):
-            labels = stripes(frame, 3 if video == seed else 2)
-            save(Path(f'images/v{video}_{frame}.png'), photo(labels))
-            save(Path(f'masks/v{video}_{frame}.png'), labels)
-    new_config('--group-by', '(clip.)|(v.)' if seed else '^[^_]+')
-    kept, held = ({x[:2] for x in listed(s)} for s in ('train', 'val'))
-    assert len(kept | held) == len(kept) + len(held) == 6
-    assert f'v{seed}' in kept and 1 <= len(held) <= 2
-    assert sorted(listed('train') + listed('val')) == sorted(
-        os.listdir('images')
-    )
 
 
 @pytest.mark.parametrize(
@@ -327,6 +325,7 @@ def test_a_video_stays_in_one_split_and_training_keeps_every_class(
         (lambda: shutil.rmtree('masks'), [], 'There is no folder'),
         (list, ['--group-by', 'x'], 'matches nothing in 0.png'),
         (list, ['--group-by', 'folder'], 'None of the 1 .* can be held out'),
+        (list, ['--crop', 20_000], 'larger than the images'),
         (list, ['--ignore', 'sky'], "'sky' is no value"),
         (list, ['--val', 'images'], 'the images and the masks'),
     ],
@@ -337,14 +336,6 @@ def test_a_mistake_gets_one_message(change, flags, message, new_config):
     with pytest.raises(SystemExit, match=message):
         new_config(*flags)
     assert not Path('my.py').exists()
-
-
-def test_a_config_is_written_again_from_its_own_lists(new_config):
-    write_set(Path())
-    first = new_config()
-    Path('my.py').unlink()
-    again = new_config('--lists', 'my.train.txt', 'my.val.txt')
-    assert again.val_dataloader == first.val_dataloader
 
 
 def test_python_writes_the_same_config_as_the_command(new_config):

@@ -62,10 +62,8 @@ _CLIP = (
     [0.48145466, 0.4578275, 0.40821073],
     [0.26862954, 0.26130258, 0.27577711],
 )
-_IMAGENET = (
-    [0.485, 0.456, 0.406],
-    [0.229, 0.224, 0.225],
-)  # DINOv2 trained on it.
+# DINOv2 was trained with these.
+_IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 _UNUSED = r'pooler\.|embeddings\.mask_token$'
 
 
