@@ -34,7 +34,7 @@ class Confusion(NamedTuple):
             labels = labels.to(guesses.device).long()
             is_scored = (labels >= 0) & (labels < K) & (labels != ignored)
             # A label map has long runs, which are quicker to count than sort.
-            codes = (labels * K + guesses).masked_fill_(~is_scored, -1)
+            codes = (labels * K + guesses.long()).masked_fill_(~is_scored, -1)
             runs = torch.unique_consecutive(codes, return_counts=True)
             parts.append(cls(K, *(x.cpu().numpy() for x in runs)))
         return cls.total(parts)

@@ -12,7 +12,7 @@ from mmdicattn.io.tiles import Context
 @pytest.mark.parametrize('seed', range(10))
 def test_blended_windows_are_a_weighted_mean(seed):
     rng = np.random.default_rng(seed)
-    window, stride = rng.integers(8, 16, 2).tolist(), rng.integers(3, 9, 2)
+    window, stride = rng.integers([[8], [3]], [[16], [9]], (2, 2)).tolist()
     H, W = shape = rng.integers(16, 40, 2).tolist()
     image = torch.randn(1, 3, H, W, dtype=torch.float64)
 

@@ -535,7 +535,7 @@ def hub(tmp_path, monkeypatch):
 def test_names_on_the_hub(tmp_path, hub, monkeypatch):
     model = save_dinov2(tmp_path / 'me/dino')
     assert_matches(read('me/dino'), of_transformers(model), (32, 32))
-    assert {revision for revision, _ in hub[1:]} == {'a' * 40}
+    assert {x for x, name in hub if name != 'config.json'} == {'a' * 40}
     assert 'or a model on the Hugging Face hub' in refusal('me/typo')
     assert "has no revision 'typo'" in refusal('me/dino@typo')
     hub.clear()

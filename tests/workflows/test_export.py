@@ -35,6 +35,7 @@ pytestmark = pytest.mark.skipif(
     torch.__version__ < '2.7', reason='its ONNX exporter is too old'
 )
 
+OLD_SCRIPT = ROOT / 'tests/release/5faef46/onnx_script.py'
 NAMES = ['road', 'café "au lait"', '天空']
 PALETTE = [[1, 2, 3], [4, 5, 6], [7, 8, 9]]
 
@@ -122,7 +123,7 @@ def run_docs_example(*sizes):
     exec(re.search(r'```python\n(.*?)```', page, re.DOTALL)[1], scope)
     model, exported = load('random.pth', 'cfg.py'), load('model.onnx')
     assert np.mean(scope['labels'] == model('photo.jpg')) > 0.99
-    old = runpy.run_path(ROOT / 'tests/release/5faef46/onnx_script.py')
+    old = runpy.run_path(OLD_SCRIPT)
     for size in sizes:
         rgb = pixels(*size)
         (logits,), (labels,) = scope['session'].run(None, {'rgb': rgb[None]})
@@ -247,9 +248,15 @@ def test_the_stock_swin_is_told_to_fix_its_size():
 
 def test_the_docs_reproduce_a_classifier():
     save_model('vit_dicattn_cifar10.py', CLASSIFIER + CONVOLVING)
-    cli('export', 'cfg.py', 'random.pth', '--size', 32)
-    session = run_docs_example((32, 32), (75, 50))['session']
-    assert session.get_inputs()[0].shape == ['batch', 32, 32, 3]
+    cli('export', 'cfg.py', 'random.pth')
+    run_docs_example((32, 32), (75, 50))
+    cli('export', 'cfg.py', 'random.pth', '--size', 32, '--overwrite')
+    old = runpy.run_path(OLD_SCRIPT)
+    assert old['session'].get_inputs()[0].shape == ['batch', 32, 32, 3]
+    rgb, model = pixels(75, 50), load('random.pth', 'cfg.py')
+    found = torch.tensor(old['predict'](rgb)).softmax(0)
+    for scores in found, load('model.onnx').scores(rgb):
+        np.testing.assert_allclose(scores, model.scores(rgb), atol=1e-4)
 
 
 def test_slim_weights_are_plain_and_score_as_the_average_did(monkeypatch):

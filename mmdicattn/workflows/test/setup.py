@@ -60,11 +60,9 @@ def checkpoint_config(
     sampler = dict(type='DefaultSampler', shuffle=False)
     dataset.update(pipeline=spec.pipeline())
     cfg.test_dataloader = dict(batch_size=1, sampler=sampler, dataset=dataset)
-    if (
-        cfg.get('tta_pipeline')
-        and cfg.tta_pipeline[0] != dataset['pipeline'][0]
-    ):
-        del cfg.tta_pipeline  # It reads another kind of dataset.
+    tta = cfg.get('tta_pipeline')
+    if tta and tta[0] != dataset['pipeline'][0]:
+        cfg.pop('tta_pipeline')  # It reads another kind of dataset.
     if spec.task == SEGMENTATION:
         cfg.test_evaluator = _own_scores(spec)
     return cfg
@@ -106,7 +104,7 @@ def _from_recorded(trained: Trained) -> Config:
     elif 'SegFolder' in str(cfg.get('test_dataloader')):
         cfg.test_evaluator = _own_scores(spec)
     spec.apply_tiling(cfg)
-    cfg.work_dir = 'work_dirs/test'
+    cfg.update(work_dir='work_dirs/test', optim_wrapper=None)
     return cfg
 
 

@@ -214,4 +214,5 @@ def test_ten_times_the_files_are_read_once_each_in_little_more_memory(
 
     peak(12)
     few = peak(12)
-    assert peak(120) - few < 108 * 4000  # An image has 36,864 bytes.
+    # Each is in two splits, and leaves a fingerprint of its 36,864 bytes.
+    assert peak(120) - few < 2 * 108 * 4000

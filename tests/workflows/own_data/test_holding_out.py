@@ -84,7 +84,7 @@ def test_a_training_image_in_the_validation_folder_is_refused(new_config):
         )
     save(Path('val/1/again.jpg'), texture(3)[:, ::-1], quality=90)
     with pytest.raises(
-        SystemExit, match=r':\n\S*again.jpg is a copy.*3.png.$'
+        SystemExit, match=r':\s+\S*again.jpg is a copy.*3.png.$'
     ):
         new_config('--val', 'val', folders=['train'])
     Path('val/1/again.jpg').unlink()

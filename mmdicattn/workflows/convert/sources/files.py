@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -81,16 +82,22 @@ class HubFolder(Folder):
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        self._hub = hub = import_optional('huggingface_hub')
-        self._errors = errors = import_optional('huggingface_hub.utils')
-        self._repo, _, revision = name.partition('@')
+        self._hub = import_optional('huggingface_hub')
+        self._errors = import_optional('huggingface_hub.utils')
+        self._repo = name.partition('@')[0]
         self._failure: Exception | None = None
-        self._revision = revision or None
+
+    @cached_property
+    def _revision(self) -> str | None:
+        """Return the commit, or without the hub the name that was given."""
+        hub, errors = self._hub, self._errors
+        file = self._repo, 'config.json'
+        revision = self.name.partition('@')[2] or None
         try:
-            url = hub.hf_hub_url(
-                self._repo, 'config.json', revision=self._revision
-            )
-            self._revision = hub.get_hf_file_metadata(url).commit_hash
+            # This asks once, where a download would retry for minutes.
+            hub.get_hf_file_metadata(hub.hf_hub_url(*file, revision=revision))
+            path = hub.hf_hub_download(*file, revision=revision)
+            return Path(path).parent.name
         except errors.EntryNotFoundError:
             raise self._missing_error('config.json') from None
         except errors.RevisionNotFoundError:
@@ -99,14 +106,16 @@ class HubFolder(Folder):
             ) from None
         except Exception as error:  # The error types vary with the version.
             self._failure = error
+        return revision
 
     def find(self, name: str) -> Path | None:
+        revision = self._revision
         try:
             return Path(
                 self._hub.hf_hub_download(
                     self._repo,
                     name,
-                    revision=self._revision,
+                    revision=revision,
                     local_files_only=self._failure is not None,
                 )
             )
