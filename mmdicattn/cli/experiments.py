@@ -64,7 +64,7 @@ def _reproduce(**arguments: Any) -> None:
     try:
         workflow('reproduce')(**arguments)
     except KeyboardInterrupt:
-        sys.exit('\nStopped. The same command goes on from here.')
+        sys.exit('\nStopped. The same command resumes from here.')
 
 
 def benchmark_command(parser: ArgumentParser) -> None:

@@ -28,7 +28,7 @@ class ImageFolder(BaseDataset):
             to the folders' names in sorted order.
     """
 
-    # check-data replaces this, to go on after a problem.
+    # check-data replaces this, to continue after a problem.
     on_problems = staticmethod(raise_problems)
 
     def __init__(

@@ -29,7 +29,7 @@ _NEW_RUN = 'To start a new run, drop --resume or give another --work-dir.'
 class CheckpointFitHook(NeedsOurRunner):
     """Stamp checkpoints, and refuse to test or resume one that does not fit.
 
-    The Runner alone would list the keys, and go on with random weights in
+    The Runner alone would list the keys, and continue with random weights in
     their place. Fine-tuning with ``load_from`` may still load a part, but
     not nothing. A resumed checkpoint must also be of the same model, classes
     and data.

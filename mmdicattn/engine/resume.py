@@ -134,7 +134,7 @@ class ResumeScheduleHook(Hook):
             _fast_forward_schedulers(runner)
         runner.logger.warning(
             'The schedule has another length or rate than in the checkpoint. '
-            f'Going on from step {runner.iter} of the new one.'
+            f'Continuing from step {runner.iter} of the new one.'
         )
 
 

@@ -133,7 +133,7 @@ class SafeStopHook(Hook):
         _discard_unread_output()
         runner.logger.warning(
             f'{signal.Signals(self._received).name}: saved step {runner.iter} '
-            f'as {path}. Go on with --resume.'
+            f'as {path}. Continue with --resume.'
         )
         dist.barrier()  # A launcher kills the rest once one has exited.
         raise SystemExit(128 + self._received)

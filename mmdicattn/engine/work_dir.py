@@ -146,7 +146,7 @@ def _loaded_file(runner: Runner, files: list[Path]) -> Path | None:
 
 
 def _resumes_latest(runner: Runner, files: list[Path]) -> bool:
-    """Whether this run goes on from the folder's latest checkpoint."""
+    """Whether this run resumes from the folder's latest checkpoint."""
     if not runner._resume:
         return False
     if runner._load_from is None:

@@ -38,7 +38,7 @@ class SegFolder(BaseSegDataset):
             ``ann_file`` for a list of the images to use.
     """
 
-    # check-data replaces this, to go on after a problem.
+    # check-data replaces this, to continue after a problem.
     on_problems = staticmethod(raise_problems)
 
     def __init__(

@@ -36,7 +36,7 @@ def train(
 
     Args:
         config: A file, the name of a shipped config, or a ``Config``.
-        resume: A checkpoint to go on from, or 'auto' for the work folder's
+        resume: A checkpoint to resume from, or 'auto' for the work folder's
             latest. Defaults to None, which starts a new run.
         no_validate: Whether to skip validation.
         auto_scale_lr: Whether to scale the learning rate with the total batch.

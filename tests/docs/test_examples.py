@@ -36,7 +36,9 @@ PAGES = {
     if (blocks := BLOCK.findall(path.read_text()))
 }
 # A reader of these pages has already typed a command of another.
-BEFORE = dict(export='mmdicattn train pyramid_dicattn_camvid')
+BEFORE = dict.fromkeys(
+    ['api', 'export'], 'mmdicattn train pyramid_dicattn_camvid'
+)
 # These commands would run many models, or each many times.
 FEWER = dict(
     benchmark='--repeats 1 --time-limit 1 --inference-only',

@@ -58,7 +58,8 @@ def test_another_array_is_refused(project, image, message):
 
 
 def test_a_prediction_reads_the_checkpoint_once(project, tmp_path):
-    with mock.patch.object(torch, 'load', wraps=torch.load) as load:
+    loader, read = reading.CheckpointLoader, 'load_checkpoint'
+    with mock.patch.object(loader, read, wraps=loader.load_checkpoint) as load:
         cli('predict', 'seg.pth', IMAGE, '--out-dir', tmp_path)
     assert load.call_count == 1
 

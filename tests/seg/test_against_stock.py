@@ -88,8 +88,10 @@ def assert_same_predictions(models, size=(27, 45), **meta):
         ]
     for ours, stock in zip(*results, strict=True):
         assert ours.metainfo == stock.metainfo
-        assert_close(ours.pred_sem_seg.data.long(), stock.pred_sem_seg.data)
-        if models[0].test_cfg.get('labels_only'):
+        labels_only = models[0].test_cfg.get('labels_only')
+        labels = ours.pred_sem_seg.data, stock.pred_sem_seg.data
+        assert_close(*labels, check_dtype=not labels_only)
+        if labels_only:
             assert 'seg_logits' not in ours
             continue
         assert ours.seg_logits.data.is_contiguous()

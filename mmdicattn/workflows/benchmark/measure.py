@@ -183,7 +183,7 @@ def _capture_graph(step: Step, pool: Any) -> Step:
 
 @contextmanager
 def record_failure(record: Record) -> Iterator[None]:
-    """Store an exception in the record, so that the other rows can go on."""
+    """Store an exception in the record, so that the other rows still run."""
     try:
         yield
     except Exception as error:

@@ -55,7 +55,7 @@ def reproduce(
         seeds: The number of seeds. Defaults to 1, or to 3 for most rows of
             ``'full'`` and ``'small'``.
         lrs: The learning rates to search. Defaults to each row's own.
-        work_dir: Holds the runs. A later call goes on from those in it.
+        work_dir: Holds the runs. A later call resumes those in it.
             Defaults to ``'work_dirs/reproduce'``.
         nproc: The number of processes that share each batch. Defaults to 1.
         data_note: For the records, how the data differs from the original.

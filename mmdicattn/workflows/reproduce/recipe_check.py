@@ -1,7 +1,7 @@
 """Refusing to mix the runs of different recipes in one folder.
 
 Each run's folder holds the config that it ran with. Only the settings that
-decide the result are compared, so that runs can go on under a later release.
+decide the result are compared, so that runs can resume under a later release.
 """
 
 import hashlib
@@ -44,7 +44,7 @@ def check_unchanged(recipe: Recipe) -> None:
             raise ValueError(
                 f'The runs in {recipe.folder} had another config, '
                 f'--cfg-options or --amp: {changes[0]}. Give the same again '
-                'to go on, or another --work-dir.'
+                'to resume, or another --work-dir.'
             )
 
 

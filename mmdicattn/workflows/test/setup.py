@@ -44,6 +44,10 @@ def checkpoint_config(
     trained = read_trained(checkpoint, config)
     cfg = trained.cfg if config is not None else _from_recorded(trained)
     if images is None:
+        if not cfg.get('test_dataloader'):
+            raise ValueError(
+                f'{checkpoint} records no test set. Give a folder after it.'
+            )
         return cfg
     spec, images = trained.spec, Path(images).expanduser().absolute()
     require_task(spec.task, 'Testing a folder', SEGMENTATION, CLASSIFICATION)
@@ -105,6 +109,8 @@ def _from_recorded(trained: Trained) -> Config:
         cfg.test_evaluator = _own_scores(spec)
     spec.apply_tiling(cfg)
     cfg.update(work_dir='work_dirs/test', optim_wrapper=None)
+    if not cfg.get('val_dataloader'):
+        cfg.update(val_cfg=None, val_evaluator=None)
     return cfg
 
 
