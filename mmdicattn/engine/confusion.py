@@ -15,7 +15,8 @@ class Confusion(NamedTuple):
 
     Attributes:
         num_classes: K.
-        codes: Each pair, as true * K + predicted.
+        codes: Each pair, as true * (K + 1) + predicted. A prediction of K
+            stands for the outputs of a head that are no class.
         counts: How often it occurs. A pair may be listed more than once.
     """
 
@@ -34,7 +35,8 @@ class Confusion(NamedTuple):
             labels = labels.to(guesses.device).long()
             is_scored = (labels >= 0) & (labels < K) & (labels != ignored)
             # A label map has long runs, which are quicker to count than sort.
-            codes = (labels * K + guesses.long()).masked_fill_(~is_scored, -1)
+            codes = labels * (K + 1) + guesses.long().clamp(max=K)
+            codes.masked_fill_(~is_scored, -1)
             runs = torch.unique_consecutive(codes, return_counts=True)
             parts.append(cls(K, *(x.cpu().numpy() for x in runs)))
         return cls.total(parts)
@@ -49,9 +51,10 @@ class Confusion(NamedTuple):
     def areas(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Count each class's right, true and predicted labels."""
         K, counts = self.num_classes, self.counts
-        true, predicted = np.divmod(self.codes, K)
+        true, predicted = np.divmod(self.codes, K + 1)
         right = _sums(true, counts * (true == predicted), K)
-        return right, _sums(true, counts, K), _sums(predicted, counts, K)
+        guesses = _sums(predicted, counts, K + 1)[:K]
+        return right, _sums(true, counts, K), guesses
 
     def scores(self) -> dict[str, np.ndarray]:
         """Return each class's figures, as NaN where there is none."""
@@ -68,8 +71,8 @@ class Confusion(NamedTuple):
     def among(self, classes: Sequence[int]) -> np.ndarray:
         """Return the dense matrix of a few classes, with the true in rows."""
         known = dict(zip(self.codes.tolist(), self.counts, strict=True))
-        K = self.num_classes
-        rows = [[known.get(i * K + j, 0) for j in classes] for i in classes]
+        row = self.num_classes + 1
+        rows = [[known.get(i * row + j, 0) for j in classes] for i in classes]
         return np.array(rows, np.int64).reshape(len(classes), len(classes))
 
 

@@ -101,6 +101,12 @@ class DataCheckHook(Hook):
         seen.update(hub.get_info(TRAINED_CLASSES, []))
         hub.update_info(TRAINED_CLASSES, [*seen])
 
+    def before_val_epoch(self, runner: Runner) -> None:
+        hub = runner.message_hub
+        parts = dist.all_gather_object(hub.get_info(TRAINED_CLASSES, []))
+        if seen := set().union(*parts):
+            hub.update_info(TRAINED_CLASSES, [*seen])
+
     def before_val_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None
     ) -> None:

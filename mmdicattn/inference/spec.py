@@ -16,7 +16,7 @@ from mmengine.registry import DATASETS
 
 from mmdicattn.checkpoint.config import checked_config
 from mmdicattn.compat.plain_config import check_plain
-from mmdicattn.io.encoding import Encoding
+from mmdicattn.io.encoding import Encoding, stock_labels
 from mmdicattn.io.overlays import distinct_colours
 from mmdicattn.io.problems import BadData
 from mmdicattn.io.raster import ReadOptions
@@ -64,6 +64,7 @@ class ModelSpec:
         padding: The ``size`` or ``size_divisor`` that an image is padded to.
         align_corners: How its logits are resized.
         threshold: For a single output, the probability of the second class.
+        stock_encoding: As ``encoding``, for a dataset of mmseg's own.
     """
 
     task: str
@@ -82,6 +83,7 @@ class ModelSpec:
     padding: Mapping[str, Any] = field(default_factory=dict)
     align_corners: bool = False
     threshold: float | None = None
+    stock_encoding: Any = None
 
     @classmethod
     def from_config(
@@ -132,9 +134,13 @@ class ModelSpec:
             padding=dict(own.get('test_cfg') or {}),
             align_corners=head.get('align_corners', False),
             threshold=(head.get('threshold') or 0.3) if is_binary else None,
+            stock_encoding=_stock_encoding(meta, len(spec.classes)),
         )
-        is_tiled = loop.get('type') == _TILED_LOOP
-        return spec._in_tiles(loop.get('scale', 1)) if is_tiled else spec
+        if loop.get('type') != _TILED_LOOP:
+            return spec
+        if context.window:  # Its validation has slid these.
+            spec = replace(spec, takes_box=False)
+        return spec._in_tiles(loop.get('scale', 1))
 
     @classmethod
     def from_checkpoint(cls, meta: Mapping[str, Any]) -> 'ModelSpec | None':
@@ -312,6 +318,16 @@ def _declared_meta(cfg: Mapping[str, Any], dataset: Any) -> dict[str, Any]:
     if isinstance(dataset.get('classes'), list | tuple):
         meta.update(classes=dataset['classes'])
     return dict(meta, mask_encoding=dataset.get('encoding'))
+
+
+def _stock_encoding(meta: Mapping[str, Any], count: int) -> Any:
+    if 'reduce_zero_label' not in meta or meta.get('mask_encoding'):
+        return None
+    labels = stock_labels(meta).tolist()
+    if {*range(count)} - {*labels}:
+        return None
+    ignore = [value for value, label in enumerate(labels) if label == 255]
+    return dict(values=[*map(labels.index, range(count))], ignore=ignore)
 
 
 def _image_sizes(meta: Mapping[str, Any]) -> Any:

@@ -1,5 +1,6 @@
 """Running a model of mmseg or mmpretrain for the predictor."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,12 @@ class TorchBackend:
         settings = cfg.model.copy()
         if 'data_preprocessor' in cfg:
             settings.setdefault('data_preprocessor', cfg.data_preprocessor)
-        with DefaultScope.overwrite_default_scope(cfg.default_scope):
+        with (
+            DefaultScope.overwrite_default_scope(cfg.default_scope),
+            warnings.catch_warnings(),
+        ):
+            # Its advice on a head's settings comes too late for a trained one.
+            warnings.filterwarnings('ignore', module='mmseg')
             model = revert_sync_batchnorm(MODELS.build(settings))
         model.to(device).eval()
         self.cfg, self.model = cfg, model

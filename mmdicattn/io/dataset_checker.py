@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 
 from .copies import Fingerprint
+from .encoding import stock_labels
 from .folders import is_image_file, walk
 from .masks import MaskFile, MaskValues, open_labels
 from .overlays import BACKGROUNDS
@@ -202,15 +203,6 @@ class DatasetChecker:
                 f'class. {_ADVICE}'
             )
         return table[values]
-
-
-def stock_labels(meta: Mapping[str, Any]) -> np.ndarray:
-    """Return the label that mmseg's datasets give each value of a byte."""
-    labels = np.arange(256)
-    if meta.get('reduce_zero_label'):
-        labels = np.array([255, *range(254), 255])
-    mapping = meta.get('label_map') or {}
-    return np.array([mapping.get(x, x) for x in labels.tolist()], np.uint8)
 
 
 def identical_files(

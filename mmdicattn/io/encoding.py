@@ -74,7 +74,8 @@ class Encoding:
         self.palette = [tuple(map(int, colour)) for colour in palette]
         self.values = list(range(count) if values is None else values)
         if ignore is None:
-            ignore = [] if 255 in self.values or form == 'colours' else [255]
+            is_used = 255 in self.values or form == 'colours' or threshold
+            ignore = [] if is_used else [255]
         self.ignore = [tuple(x) if isinstance(x, list) else x for x in ignore]
         self.ignore_index = 255 if count <= 255 else 2**16 - 1
         self._check_values()
@@ -199,3 +200,12 @@ class Encoding:
                 f'{format_value(twice)} stands for two classes, or a class '
                 'and what is ignored. Give it one meaning.'
             )
+
+
+def stock_labels(meta: Mapping[str, Any]) -> np.ndarray:
+    """Return the label that mmseg's datasets give each value of a byte."""
+    labels = np.arange(256)
+    if meta.get('reduce_zero_label'):
+        labels = np.array([255, *range(254), 255])
+    mapping = meta.get('label_map') or {}
+    return np.array([mapping.get(x, x) for x in labels.tolist()], np.uint8)

@@ -164,6 +164,11 @@ class Raster(Bands):
             peak = max(peak, int(values.max(where=is_known, initial=0)))
             if peak >= FULL_DEPTH:
                 break
+        if 0 < peak < 256 and self.dtype.itemsize > 2:
+            raise BadData(
+                f'{self.file.path} holds {self.dtype} values up to {peak}. If '
+                '255 is white, convert it to uint8.'
+            )
         if 0 < peak < FULL_DEPTH:
             raise depth_question(self.file.path, peak)
         return 2**16 - 1

@@ -384,6 +384,8 @@ def open_image(source: Any, cached: bool = False) -> ImageFile:
     if isinstance(source, np.ndarray):
         return ImageFile(source)
     if isinstance(source, Image.Image):
+        if source.format == 'TIFF':  # Pillow turns it upright as it decodes.
+            source.load()
         return _PillowFile(Path('The image'), source)
     if not isinstance(source, str | os.PathLike):
         raise BadData(

@@ -114,6 +114,10 @@ def read_trained(
             'inference_detector for a detector.'
         )
     spec = stored = ModelSpec.from_checkpoint(meta)
+    if options and config is None and not cfg.get('test_dataloader'):
+        raise ValueError(
+            f'{name} records no data settings, so overrides need its config.'
+        )
     if spec is None or config is not None or options:
         spec = ModelSpec.from_config(cfg, meta.get('dataset_meta'))
         spec.check_same_input(stored, name)

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from mmengine.dist import all_reduce
 from mmseg.utils import SampleList
 from torch import Tensor, nn
 
@@ -52,13 +53,15 @@ class AreaOffsets(nn.Module):
         )
         labels = labels[:, ::step, ::step].flatten()
         weights = (labels != ignored).float()
-        true, predicted = (
+        counts = [
             torch.zeros_like(self.areas).index_add_(0, index, weights)
             for index in (
                 labels.clamp(0, K - 1),
                 best_class(sampled)[1].flatten(),
             )
-        )
+        ]
+        all_reduce(total := torch.stack(counts))  # One model on every rank.
+        true, predicted = total
         self.areas.lerp_(true + predicted, _MOMENTUM)
         error = (true - predicted) / self.areas.clamp(min=1)
         self.offsets += _RATE * error.clamp(-4, 4)

@@ -47,6 +47,7 @@ def test_a_classifier_gives_a_label_and_scores(project):
     [
         (np.zeros((3, 32, 32), 'u1'), 'has 32 bands'),
         (np.zeros((32, 32, 3), 'f4'), 'floating-point'),
+        (np.full((32, 32, 3), 9), 'int64 values .* convert it to uint8'),
         (np.zeros((1, 32, 32, 3), 'u1'), r'of shape \(height, width, bands\)'),
         (np.zeros((0, 32, 3), 'u1'), r'of shape \(height, width, bands\)'),
         (torch.zeros(3, 32, 32), 'an array, a PIL image or a path, got a Te'),
@@ -86,14 +87,18 @@ def test_a_config_with_another_normalisation_is_refused(project, tmp_path):
         score('seg.py', 'seg.pth', cfg_options=options, work_dir=tmp_path)
 
 
-def test_a_folder_scores_as_the_config_that_names_it(project, tmp_path):
+@pytest.mark.parametrize('is_slim', [False, True])
+def test_a_folder_scores_as_the_config_that_names_it(
+    project, tmp_path, is_slim
+):
     expected = score('seg.py', 'seg.pth', work_dir=tmp_path)
     assert (
         score(None, 'seg.pth', work_dir=tmp_path)['mIoU'] == expected['mIoU']
     )
     folders = ADE / 'images/validation', ADE / 'annotations/validation'
     out = '--out', tmp_path / 'a.json', '--out-item', 'metrics'
-    cli('test', 'seg.pth', *folders, '--work-dir', tmp_path, *out)
+    slim = is_slim and mmdicattn.export('seg.pth', out=tmp_path / 'slim.pth')
+    cli('test', slim or 'seg.pth', *folders, '--work-dir', tmp_path, *out)
     found = json.loads((tmp_path / 'a.json').read_text())
     assert (found['aAcc'], found['mAcc']) == (
         expected['aAcc'],

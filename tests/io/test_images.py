@@ -10,7 +10,7 @@ import pytest
 from own import photo, save, stripes, tagged
 from PIL import Image, ImageFile, ImageOps
 
-from mmdicattn.io.reader import apply_orientation, undo_orientation
+from mmdicattn.io.reader import apply_orientation, open_image, undo_orientation
 from mmdicattn.seg import LoadImage
 
 RGB = photo(stripes(0))
@@ -73,6 +73,7 @@ def test_exif_is_applied_as_pillow_applies_it(orientation, name):
     save(Path('b.png'), RGB, **tagged(orientation))
     shown = np.array(ImageOps.exif_transpose(Image.open('b.png')))
     assert (load(save(Path(name), RGB, **tagged(orientation))) == shown).all()
+    assert (open_image(Image.open(name)).read()[0] == shown).all()
     assert (apply_orientation(RGB, orientation) == shown).all()
     assert (undo_orientation(shown, orientation) == RGB).all()
 

@@ -10,6 +10,7 @@ from helpers import cli, logged, write_config
 from own import photo, save, stripes, with_palette
 from PIL import Image
 
+from mmdicattn import load
 from mmdicattn.checkpoint.reading import load_safely
 from mmdicattn.seg import DubaiDataset
 
@@ -105,4 +106,5 @@ def test_predict_inspect_and_export(in_folder):
     assert 'stages.3.1' in next(Path('inspected').glob('*.html')).read_text()
     pytest.importorskip('torch', minversion='2.7')
     cli('export', 'my.py', 'my.pth')  # It checks the graph against PyTorch.
-    assert Path('model.onnx').exists()
+    exported = load('model.onnx', scale=1)  # Its graph has no box.
+    assert exported.spec.context.window and not exported.spec.context.box

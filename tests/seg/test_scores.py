@@ -45,6 +45,11 @@ def test_counts_go_on_where_float32_stops():
     assert evaluate(IoUMetric(), true, predicted)['mIoU'] == 99
 
 
+def test_an_output_that_is_no_class_is_simply_wrong():
+    maps = [[0, 0, 1, 1]], [[0, 3, 1, 2]]
+    assert evaluate(IoUMetric(), *maps, classes='ab')['mIoU'] == 50
+
+
 def test_an_absent_class_counts_only_for_the_standard_sets():
     maps = [[0, 0, 1, 1]], [[0, 0, 1, 3]]
     stock = evaluate(evaluation.IoUMetric(), *maps)

@@ -85,8 +85,9 @@ def test_a_folder_keeps_its_layout_and_can_hold_the_output(predict, tmp_path):
 
 def test_images_with_one_stem_do_not_overwrite_each_other(predict, tmp_path):
     paint(tmp_path / 'in/a.jpg', 0), paint(tmp_path / 'in/a.png', 1)
-    out = predict('seg', tmp_path / 'in')
-    assert files_in(out / 'overlays') == ['a.jpg.png', 'a.png.png']
+    paint(tmp_path / 'in/a.jpg.bmp', 0), paint(tmp_path / 'in/b.jpg', 1)
+    names = files_in(predict('seg', tmp_path / 'in') / 'overlays')
+    assert names == ['a.jpg.bmp.png', 'a.jpg.png', 'a.png.png', 'b.png']
 
 
 def test_class_names_come_out_in_the_right_colour_order(predict, tmp_path):

@@ -5,6 +5,7 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -144,6 +145,8 @@ def _drop_sources(model: ir.Model) -> None:
 def _set_metadata(
     model: ir.Model, spec: ModelSpec, metadata: Metadata
 ) -> None:
+    # A graph cannot be given a box later.
+    spec = replace(spec, takes_box=bool(spec.context.box))
     model.metadata_props['mmdicattn'] = spec.to_json()
     for key, value in metadata.items():
         model.metadata_props[key] = json.dumps(value, default=str)

@@ -159,6 +159,11 @@ class Outputs:
 
 def _stems(names: list[Path]) -> dict[Path, Path]:
     """Name outputs by stem, but keep a.jpg and a.png apart."""
-    stems = Counter(str(name.with_suffix('')).lower() for name in names)
-    clash = max(stems.values()) > 1
-    return {name: name if clash else name.with_suffix('') for name in names}
+    stems = {name: name.with_suffix('') for name in names}
+    # In turn, a.jpg.png must not take the name that a.jpg has kept.
+    taken = [*stems.values(), *(x for x in names if x.suffix)]
+    counts = Counter(str(x).lower() for x in taken)
+    return {
+        name: name if counts[str(stem).lower()] > 1 else stem
+        for name, stem in stems.items()
+    }

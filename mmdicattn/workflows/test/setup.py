@@ -14,7 +14,6 @@ from mmdicattn.inference.configs import (
     type_name,
 )
 from mmdicattn.inference.spec import ModelSpec
-from mmdicattn.io.dataset_checker import stock_labels
 from mmdicattn.io.folders import list_images
 from mmdicattn.io.reader import open_image
 from mmdicattn.runtime.config import ConfigLike
@@ -53,7 +52,7 @@ def checkpoint_config(
     require_task(spec.task, 'Testing a folder', SEGMENTATION, CLASSIFICATION)
     if spec.task == SEGMENTATION:
         masks = Path(masks or images).expanduser().absolute()
-        dataset = _segmenter_data(trained, images, masks)
+        dataset = _segmenter_data(spec, images, masks)
         if check_sizes:
             _check_sizes(spec, images, masks)
     elif masks:
@@ -128,15 +127,12 @@ def _own_scores(spec: ModelSpec) -> dict[str, Any]:
     )
 
 
-def _segmenter_data(trained: Trained, images: Path, masks: Path) -> Any:
+def _segmenter_data(spec: ModelSpec, images: Path, masks: Path) -> Any:
     """The masks must be encoded as those of the training were."""
-    spec = trained.spec
-    if (encoding := spec.encoding) is None:
-        meta = trained.checkpoint.get('meta', {}).get('dataset_meta') or {}
-        labels = stock_labels(meta).tolist()
-        encoding = dict(
-            values=[labels.index(x) for x in range(len(spec.classes))],
-            ignore=[value for value, x in enumerate(labels) if x == 255],
+    if (encoding := spec.encoding or spec.stock_encoding) is None:
+        raise ValueError(
+            'The weights do not record how their masks are encoded. Use a '
+            'checkpoint from training, or name the folders in a config.'
         )
     return dict(
         type='mmdicattn.SegFolder',

@@ -8,6 +8,9 @@ import pytest
 from own import MASK_COLOURS, save, stripes, tagged, with_palette, write_set
 from PIL import Image
 
+from mmdicattn.io.encoding import Encoding
+from mmdicattn.io.masks import MaskFile
+
 NAMES = 'ground\nroad\nwater\n'
 BY_COLOUR = 'ground 0 0 0\nroad 128 64 128\nwater 0 128 192\n'
 
@@ -398,3 +401,9 @@ def test_objects_numbers_are_a_question(new_config, read_back):
         new_config()
     found = read_back(new_config('--threshold', 1))
     assert np.array_equal(found['3'], numbered(None, 3) > 0)
+
+
+def test_a_threshold_in_a_config_keeps_white_as_foreground():
+    mask = MaskFile(save(Path('a.png'), np.uint8([[0, 100, 200, 255]])), True)
+    encoding = Encoding(MASK_COLOURS[:2], threshold=128)
+    assert encoding.labels(mask.read().values).tolist() == [0, 0, 1, 1]
