@@ -15,7 +15,7 @@ from mmengine.runner import Runner
 
 from mmdicattn.io.dataset_checker import (
     DatasetChecker,
-    identical_files,
+    copy_problems,
     topk_problems,
 )
 from mmdicattn.io.folders import list_images
@@ -152,15 +152,7 @@ class DataCheckHook(Hook):
                     f'those, add them to {dataset.ann_file}.'
                 )
         if not self.allow_copies:
-            raise_problems(
-                [
-                    f'{b} is a copy of {a}.'
-                    for a, b in identical_files(train, val)
-                ],
-                'These validation images are also trained on, which would '
-                'flatter the score. Keep each in one split, or set '
-                'default_hooks.data_check.allow_copies=True:',
-            )
+            raise_problems(copy_problems(train, val))
 
     def _check_data(self, runner: Runner) -> None:
         head = _head(runner)

@@ -47,7 +47,9 @@ def head_of(cfg: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def scored_split(cfg: Mapping[str, Any]) -> str:
-    """Return 'validation' if the config tests on that set, and else 'test'."""
+    """Return 'test', unless the config tests on another of its sets."""
+    if 'scored_split' in cfg:
+        return cfg['scored_split']
     val, test = (
         dict(_first_dataset(cfg, split), pipeline=None, test_mode=None)
         for split in ('val', 'test')

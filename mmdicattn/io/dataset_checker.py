@@ -205,7 +205,16 @@ class DatasetChecker:
         return table[values]
 
 
-def identical_files(
+def copy_problems(train: Sequence[str], val: Sequence[str]) -> list[str]:
+    """Name the validation files that training has too."""
+    return [
+        f'{copy} is a copy of {original}, which would flatter the score. '
+        'Remove one, or set default_hooks.data_check.allow_copies=True.'
+        for original, copy in _identical_files(train, val)
+    ]
+
+
+def _identical_files(
     first: Sequence[str], second: Sequence[str]
 ) -> Iterator[tuple[str, str]]:
     """Pair the images of two lists that have the same bytes, unless blank."""

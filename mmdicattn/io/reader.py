@@ -181,6 +181,8 @@ class _PillowFile(ImageFile):
         codec, *_, packing = tiles[0] if tiles else ('', '')
         mode = image.mode
         is_wide = ';16' in str(packing) and image.format == 'PNG'
+        # Of a PIL image that we are given, only its own 8 bits can be had.
+        is_wide &= mode.startswith('I') or isinstance(self, _OpenedFile)
         self._by_opencv = is_wide and not mode.startswith('I')
         if mode == 'P':
             self.palette = np.zeros((256, 3), np.uint8)
@@ -383,6 +385,8 @@ def open_image(source: Any, cached: bool = False) -> ImageFile:
     """
     if isinstance(source, np.ndarray):
         return ImageFile(source)
+    if _is_untouched_file(source):  # Pillow would drop some of its bits.
+        source = source.filename
     if isinstance(source, Image.Image):
         if source.format == 'TIFF':  # Pillow turns it upright as it decodes.
             source.load()
@@ -444,6 +448,17 @@ def gdal() -> Iterator[None]:
 def spans(window: Window) -> Any:
     """Return the window as rasterio takes it."""
     return tuple((x.start, x.stop) for x in window)
+
+
+def _is_untouched_file(image: Any) -> bool:
+    """Whether a PIL image is a file of ours that has not been decoded."""
+    return (
+        isinstance(image, PIL.ImageFile.ImageFile)
+        and bool(image.tile and not image.decoderconfig)
+        and image.format in ('PNG', 'PPM', 'TIFF')
+        and not getattr(image, 'is_animated', False)
+        and os.path.isfile(image.filename or '')
+    )
 
 
 def _open_dataset(path: Path, driver: str) -> Any:

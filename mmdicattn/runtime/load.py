@@ -103,6 +103,8 @@ def read_trained(
     options: Mapping[str, Any] | None = None,
 ) -> Trained:
     """Read a checkpoint. A config or overrides decide over its own spec."""
+    if is_onnx(path):
+        raise ValueError(f'This needs a checkpoint, and {path} is ONNX.')
     cfg = None if config is None else load_config(config, options)
     checkpoint = read_checkpoint(name := str(path))
     meta = checkpoint.get('meta') or {}

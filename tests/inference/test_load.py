@@ -113,3 +113,10 @@ def test_a_classifier_scores_a_folder_of_some_classes(project, tmp_path):
         image.save(tmp_path / name / 'a.png')
     scores = score(None, 'cls.pth', tmp_path, work_dir=tmp_path / '.work')
     assert scores['accuracy/top1'] == pytest.approx(200 / 3)
+
+
+@pytest.mark.parametrize('split', ['training', 'validation'])
+def test_a_folder_of_the_trainings_is_called_so(project, tmp_path, split):
+    folders = (ADE / x / split for x in ('images', 'annotations'))
+    score(None, 'seg.pth', *folders, work_dir=tmp_path, report=True)
+    assert f'{split} samples' in (tmp_path / 'report.html').read_text('utf-8')

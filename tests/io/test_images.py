@@ -1,5 +1,6 @@
 """An image gives the same pixels, however it was saved."""
 
+import io
 import struct
 import zlib
 from pathlib import Path
@@ -63,6 +64,9 @@ def test_twelve_bits_in_sixteen_need_the_option(name):
     with pytest.raises(ValueError, match=f'{name} .*12-bit.*--image-bits'):
         load(name)
     assert (load(name, bits=12) == RGB).all()
+    assert (open_image(Image.open(name)).read()[0] == deep).all()
+    stream = io.BytesIO(Path(name).read_bytes())
+    assert (open_image(Image.open(stream)).read()[0] == deep >> 8).all()
     with pytest.raises(ValueError, match='more than the 10 bits'):
         load(name, bits=10)
 
@@ -73,7 +77,8 @@ def test_exif_is_applied_as_pillow_applies_it(orientation, name):
     save(Path('b.png'), RGB, **tagged(orientation))
     shown = np.array(ImageOps.exif_transpose(Image.open('b.png')))
     assert (load(save(Path(name), RGB, **tagged(orientation))) == shown).all()
-    assert (open_image(Image.open(name)).read()[0] == shown).all()
+    for source in name, io.BytesIO(Path(name).read_bytes()):
+        assert (open_image(Image.open(source)).read()[0] == shown).all()
     assert (apply_orientation(RGB, orientation) == shown).all()
     assert (undo_orientation(shown, orientation) == RGB).all()
 

@@ -1,6 +1,7 @@
 """``mmdicattn check-data``: read every sample of a config, and report."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -24,6 +25,7 @@ from mmdicattn.io.copies import SAME, Fingerprint, exact_copies, shared_between
 from mmdicattn.io.dataset_checker import (
     ClassCounts,
     DatasetChecker,
+    copy_problems,
     topk_problems,
 )
 from mmdicattn.io.folders import walk
@@ -83,6 +85,12 @@ def check_data(
     for split, dataset_cfg in _dataset_configs(cfg):
         report.check_dataset(split, dataset_cfg)
     report.check_num_classes()
+    if (
+        not cfg.get('default_hooks', {})
+        .get('data_check', {})
+        .get('allow_copies')
+    ):
+        report.check_copies()
     if report.sheet:
         with writer.file(out) as path:
             report.sheet.draw().save(path, 'PNG')
@@ -111,11 +119,15 @@ class _Report:
         self._metrics = [metrics] if isinstance(metrics, Mapping) else metrics
         self._classes: list[str] = []
         self._counts: dict[str, ClassCounts] = {}  # By split.
+        # The images of our folder datasets, by split.
+        self._own = defaultdict[str, list[str]](list)
         # Each sample's split, name, fingerprint and the hash of its labels.
         self._seen: list[tuple[str, str, Fingerprint, bytes]] = []
 
     def check_dataset(self, split: str, cfg: Mapping[str, Any]) -> None:
         dataset = self._build(cfg)
+        if hasattr(dataset, 'exclude'):
+            self._own[split] += (x['img_path'] for x in dataset.data_list)
         checker = DatasetChecker(dataset, self._head.get('ignore_index', 255))
         if self.datasets and checker.classes != self._classes:
             return self._add_problem(
@@ -136,6 +148,9 @@ class _Report:
                     self._seen.append((split, sample.name, *entry))
                 self.sheet.offer(split, sample, dataset, index)
         self._add_problems(checker.dataset_warnings())
+
+    def check_copies(self) -> None:
+        self._add_problems(copy_problems(self._own['train'], self._own['val']))
 
     def check_num_classes(self) -> None:
         count, outputs = len(self._classes), self._head.get('num_classes')

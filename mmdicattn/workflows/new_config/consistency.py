@@ -84,6 +84,21 @@ def check_foreground_value(found: ValuesByMask) -> None:
     )
 
 
+def check_nodata_is_shared(
+    masks: Sequence[MaskValues], nodata: set[int]
+) -> None:
+    """Refuse a value that is nodata in one mask, and a label in another."""
+    for mask in masks:
+        if disputed := nodata.intersection(mask.numbers) - {mask.nodata}:
+            value = min(disputed)
+            tagged = next(x for x in masks if x.nodata == value)
+            raise BadData(
+                f'{tagged.path} tags {value} as nodata, and {mask.path} holds '
+                f'it without that tag. Pass --ignore {value} if it means "not '
+                'labelled", or --ignore none if it is a class.'
+            )
+
+
 def check_not_smoothed(survey: Survey, found: set[PixelValue]) -> None:
     """Refuse masks with many values that lie only along edges."""
     pixels, interior = survey.colour_pixels()

@@ -44,8 +44,10 @@ def infer_classes(
         return _by_name(named, ignore_words, exif)
     ignore, ignored_names = _parse_ignore(ignore_words, listed)
     if 'none' not in ignore_words:  # What a file calls nodata is no class.
-        tagged = {x.nodata for x in masks if x.nodata in x.numbers}
-        ignore += sorted(tagged - {*(listed and listed.values or ())})  # type: ignore[type-var]
+        tagged: set[Any] = {x.nodata for x in masks if x.nodata in x.numbers}
+        tagged -= {*ignore, *(listed and listed.values or ())}
+        consistency.check_nodata_is_shared(masks, tagged)
+        ignore += sorted(tagged)
     form = read or _choose_form(masks, listed, ignore)
     has_listed_colours = bool(listed and listed.colours)
     # The user may give a grey as a value or as a colour.

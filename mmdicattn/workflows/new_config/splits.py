@@ -42,7 +42,8 @@ def find_splits(
         folders = _split_folders(images, masks) or folders
     first, its_masks = folders['train']
     rule = rule or (find_rule(first, its_masks) if its_masks else Rule())
-    if rule.patterns and its_masks == first and len(folders) == 1:
+    is_apart = len(folders) == 1 or len({*val}) == 2
+    if rule.patterns and its_masks == first and is_apart:
         # In images/train and masks/train, the splits lie one folder down.
         tops, _, rests = zip(
             *(x.partition('/') for x in rule.patterns), strict=True
@@ -50,7 +51,7 @@ def find_splits(
         if all(rests) and '*' not in ''.join(tops):
             inner = (first / top for top in tops)
             return find_splits(
-                next(inner), next(inner), [], [], Rule(patterns=rests)
+                next(inner), next(inner), val, [], Rule(patterns=rests)
             )
     if rule.patterns and not (val or lists):
         # A contest keeps the masks of its validation or test set to itself.

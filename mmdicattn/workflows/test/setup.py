@@ -1,5 +1,6 @@
 """The config with which ``test`` scores a checkpoint, on any folder."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,11 @@ from mmdicattn.inference.configs import (
     type_name,
 )
 from mmdicattn.inference.spec import ModelSpec
-from mmdicattn.io.folders import list_images
+from mmdicattn.io.folders import find_split, is_image_file, list_images, walk
+from mmdicattn.io.problems import abbreviate
 from mmdicattn.io.reader import open_image
 from mmdicattn.runtime.config import ConfigLike
+from mmdicattn.runtime.data_folders import datasets_in
 from mmdicattn.runtime.load import Trained, read_trained
 from mmdicattn.shipped import SHIPPED
 from mmdicattn.workflows.new_config.pairing import find_rule
@@ -49,6 +52,7 @@ def checkpoint_config(
             )
         return cfg
     spec, images = trained.spec, Path(images).expanduser().absolute()
+    split = _split_of(images, trained.cfg)
     require_task(spec.task, 'Testing a folder', SEGMENTATION, CLASSIFICATION)
     if spec.task == SEGMENTATION:
         masks = Path(masks or images).expanduser().absolute()
@@ -62,6 +66,7 @@ def checkpoint_config(
         dataset.update(classes=[*spec.classes])
     sampler = dict(type='DefaultSampler', shuffle=False)
     dataset.update(pipeline=spec.pipeline())
+    cfg.scored_split = split
     cfg.test_dataloader = dict(batch_size=1, sampler=sampler, dataset=dataset)
     tta = cfg.get('tta_pipeline')
     if tta and tta[0] != dataset['pipeline'][0]:
@@ -113,6 +118,22 @@ def _from_recorded(trained: Trained) -> Config:
     return cfg
 
 
+def _split_of(images: Path, cfg: Config) -> str:
+    """Name the set of the training's that a folder overlaps, if any."""
+    folder = images.resolve()
+    for split, name in dict(train='training', val='validation').items():
+        for dataset in datasets_in(cfg.get(f'{split}_dataloader') or {}):
+            prefix = dataset.get('data_prefix') or ''
+            inner = (
+                prefix.get('img_path') if isinstance(prefix, dict) else prefix
+            )
+            parts = [*filter(None, [dataset.get('data_root'), inner])]
+            own = Path(*parts).resolve()
+            if parts and (own.is_relative_to(folder) or own in folder.parents):
+                return name
+    return 'test'
+
+
 def _check_sizes(spec: ModelSpec, images: Path, masks: Path) -> None:
     for name in list_images(images, masks):
         spec.check_size(open_image(images / name).header)
@@ -134,10 +155,15 @@ def _segmenter_data(spec: ModelSpec, images: Path, masks: Path) -> Any:
             'The weights do not record how their masks are encoded. Use a '
             'checkpoint from training, or name the folders in a config.'
         )
+    rule = find_rule(images, masks)
+    used = find_split(images, masks, rule)[0].mask_names.values()
+    spare = sorted({*filter(is_image_file, walk(masks, images))} - {*used})
+    if spare and masks != images:
+        print(f'No image has the mask {abbreviate(spare)}.', file=sys.stderr)
     return dict(
         type='mmdicattn.SegFolder',
         data_prefix=dict(img_path=str(images), seg_map_path=str(masks)),
         metainfo=dict(classes=[*spec.classes], palette=spec.colours),
         encoding=encoding,
-        **find_rule(images, masks)._asdict(),
+        **rule._asdict(),
     )

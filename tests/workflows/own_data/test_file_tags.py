@@ -41,6 +41,13 @@ def test_a_masks_nodata_is_unlabelled(dtype, nodata, new_config, read_back):
     assert np.array_equal(read_back(cfg)['1'], expected)
 
 
+def test_one_masks_nodata_does_not_decide_for_all(new_config):
+    save_tiff(Path('masks/3.tif'), write()['3'], nodata=0, **PLACE)
+    with pytest.raises(SystemExit, match='3.tif tags 0 as .* --ignore none'):
+        new_config()
+    assert len(new_config('--ignore', 'none').classes) == 3
+
+
 def test_a_mask_that_lies_elsewhere_is_refused(new_config):
     write(transform=PLACE['transform'] * rasterio.Affine.translation(10, 0))
     with pytest.raises(SystemExit, match='0.tif lies 10 pixels off its image'):

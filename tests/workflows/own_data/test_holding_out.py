@@ -92,6 +92,8 @@ def test_a_training_image_in_the_validation_folder_is_refused(new_config):
     shutil.copy('train/0/2.png', 'val/0')
     with pytest.raises(SystemExit, match='val/0/2.png is a copy of'):
         cli('train', 'my.py', *QUICK)
+    with pytest.raises(SystemExit, match='The data has a problem'):
+        cli('check-data', 'my.py')
 
 
 def test_later_images_are_trained_on(new_config, read_back):

@@ -189,6 +189,13 @@ def test_images_of_which_few_have_masks_are_no_classes(new_config):
         new_config(folders=['d'])
 
 
+def test_one_folder_takes_two_for_validation(new_config, read_back):
+    truth = write_set(Path('d'))
+    save(Path('a/9.png'), photo(stripes(9), 9))
+    save(Path('b/9.png'), truth.setdefault('9', stripes(9)))
+    assert_same(read_back(new_config('--val', 'a', 'b', folders=['d'])), truth)
+
+
 def test_a_training_folder_alone_is_split(new_config, read_back):
     truth = write('d/train/images/{i}.png', 'd/train/masks/{i}.png')
     assert_same(read_back(new_config(folders=['d'])), truth)
