@@ -336,9 +336,9 @@ def _class_values(
         )
     if is_subset:
         first = listed.names[0]
-        # A heading would leave the last value unused.
-        is_certain = listed.is_certain or consecutive[-1] in used
-        if is_certain or first.lower() in BACKGROUNDS:
+        if listed.is_certain or not _may_have_heading(
+            listed.names, used, consecutive
+        ):
             return consecutive
         raise BadData(
             f'{listed.path} has {wanted} names, and the masks hold only '
@@ -350,6 +350,16 @@ def _class_values(
         f'values: {_listing(set(used))}. If one means "not labelled", pass '
         'it to --ignore. Otherwise write lines such as "3 road".'
     )
+
+
+def _may_have_heading(
+    names: Sequence[str], used: Sequence[int], values: Sequence[int]
+) -> bool:
+    """A heading leaves the last value unused, and often looks different."""
+    if values[-1] in used or names[0].lower() in BACKGROUNDS:
+        return False
+    first, *others = ((x[0].isupper(), ' ' in x) for x in names)
+    return values[-2] in used or first not in others
 
 
 def _as_colour(value: PixelValue) -> PixelValue:

@@ -369,8 +369,9 @@ def test_a_bad_class_list_is_named(text, message, new_config):
 
 def test_a_name_too_many_may_be_a_heading(new_config):
     write_set(Path())
-    with pytest.raises(SystemExit, match="If 'Land cover' is a heading"):
-        new_config(classes='Land cover\nwater\nforest\nroad')
+    for text in 'cover\na\nb\nc', 'Land cover\na\nb\nc\nabsent':
+        with pytest.raises(SystemExit, match="cover' is a heading"):
+            new_config(classes=text)
     cfg = new_config(classes='_background_\nwater\nforest\nroad')
     assert len(cfg.dataset.metainfo.classes) == 4
 
