@@ -5,6 +5,8 @@ import sys
 # Set before torch loads, and so before pytest parses --gpu. The suite runs on
 # the CPU, and its models are too small to gain from more threads.
 os.environ.update(OMP_NUM_THREADS='1')
+# Each subprocess would compile the package again.
+os.environ.pop('PYTHONDONTWRITEBYTECODE', None)
 if '--gpu' in sys.argv:
     os.environ.update(MMDICATTN_TEST_GPU='1')  # xdist's workers get no argv.
 if 'MMDICATTN_TEST_GPU' not in os.environ:
