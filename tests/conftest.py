@@ -7,6 +7,11 @@ import sys
 os.environ.update(OMP_NUM_THREADS='1')
 # Each subprocess would compile the package again.
 os.environ.pop('PYTHONDONTWRITEBYTECODE', None)
+os.environ['PYTHONPATH'] = os.pathsep.join(
+    filter(
+        None, [os.getenv('PYTHONPATH'), f'{os.path.dirname(__file__)}/startup']
+    )
+)
 if '--gpu' in sys.argv:
     os.environ.update(MMDICATTN_TEST_GPU='1')  # xdist's workers get no argv.
 if 'MMDICATTN_TEST_GPU' not in os.environ:
@@ -94,6 +99,8 @@ def pytest_configure(config):
         raise pytest.UsageError('--gpu needs a CUDA device.')
     cache_config_formatting()
     stamp_runs_by_the_microsecond()
+    # A collected data loader would wait 5 seconds for each of its workers.
+    torch.utils.data._utils.MP_STATUS_CHECK_INTERVAL = 0.2
 
 
 def pytest_collection_modifyitems(config, items):
