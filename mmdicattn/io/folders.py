@@ -221,7 +221,9 @@ def _pair(
     mask_names = _group(mask_keys, mask_keys.__getitem__)
     for key, alike in _group(split.names, keys.__getitem__).items():
         image, found = images / alike[0], mask_names.get(key, [])
-        if not found:
+        if image.suffix.lower() in UNREADABLE:
+            problems.append(str(format_error(image)))
+        elif not found:
             wanted = f'{key}{rule.tags[1]}.*'
             if rule.patterns:
                 wanted = rule.patterns[1]

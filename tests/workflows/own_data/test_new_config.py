@@ -325,6 +325,7 @@ def test_folders_for_the_splits_are_found(new_config):
         (lambda: shutil.rmtree('masks'), [], 'There is no folder'),
         (list, ['--group-by', 'x'], 'matches nothing in 0.png'),
         (list, ['--group-by', 'folder'], 'None of the 1 .* can be held out'),
+        (lambda: Path('images/a.heic').touch(), [], 'a.heic is in a format'),
         (list, ['--crop', 20_000], 'larger than the images'),
         (list, ['--ignore', 'sky'], "'sky' is no value"),
         (list, ['--val', 'images'], 'the images and the masks'),
