@@ -1,5 +1,7 @@
 """Hooks that check the model against its checkpoint and its data."""
 
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from mmengine.hooks import Hook
@@ -76,10 +78,13 @@ class CheckpointFitHook(NeedsOurRunner):
         load_strictly(checkpointed_model(runner), checkpoint, name, advice)
         check_class_order(checkpoint, running.dataloader.dataset, name)
         meta = checkpoint.get('meta') or {}
-        if not resumes and (spec := _spec_of(runner, meta)):
-            spec.check_same_input(ModelSpec.from_checkpoint(meta), name)
+        spec, trained = _spec_of(runner, meta), ModelSpec.from_checkpoint(meta)
+        if spec and not resumes:
+            spec.check_same_input(trained, name)
         if resumes and (data := self._train_data):
-            found = differences(runner, meta, data)
+            found = chain(
+                differences(runner, meta, data), _other_bands(trained, spec)
+            )
             if reason := on_first_rank(lambda: next(found, None)):
                 raise ValueError(
                     f'{name} is of another run: {reason}. {_NEW_RUN} To start '
@@ -110,6 +115,12 @@ class ClassCountHook(Hook):
                 f'batch of {loader.batch_size} in each process. Lower '
                 'train_dataloader.batch_size.'
             )
+
+
+def _other_bands(*specs: ModelSpec | None) -> Iterator[str]:
+    old, new = (x and (x.bands.numbers, x.bands.bits) for x in specs)
+    if old and new and old != new:
+        yield 'it read other bands, or at another bit depth'
 
 
 def _spec_of(runner: Runner, meta: dict[str, Any]) -> ModelSpec | None:

@@ -4,6 +4,7 @@ Data is recognised by its files' names and contents, and not by their folder.
 So a data set may move, grow, or have a few of its files corrected.
 """
 
+import filecmp
 import hashlib
 import heapq
 import os
@@ -69,6 +70,7 @@ def differences(
     """
     dataset, recorded = runner.train_dataloader.dataset, recorded_config(meta)
     yield from _model_differences(recorded, runner.cfg)
+    yield from _other_start(recorded.get('model') or {}, runner)
     yield from _class_differences(
         meta.get('dataset_meta') or {}, getattr(dataset, 'metainfo', {})
     )
@@ -103,6 +105,30 @@ def _model_differences(
         if old.get(key) != new.get(key) and not _FREE_SETTING.search(key):
             there, here = (x.get(key, 'not set') for x in (old, new))
             yield f'{key} is {there} there, and {here} here'
+
+
+def _other_start(old: Any, runner: Runner) -> Iterator[str]:
+    """Starting weights may move or go, but not be swapped for others."""
+    for there, here in _starting_weights(old, runner.cfg.get('model')):
+        # A file in the work folder may be this run's, under an earlier's name.
+        is_own = (
+            Path(runner.work_dir).resolve() in Path(here).resolve().parents
+        )
+        both_exist = os.path.isfile(there) and os.path.isfile(here)
+        may_differ = there != here and both_exist and not is_own
+        if may_differ and not filecmp.cmp(there, here, shallow=False):
+            yield f'it started from {there}, and this from {here}'
+
+
+def _starting_weights(old: Any, new: Any) -> Iterator[tuple[str, str]]:
+    """Pair the files that two models' configs name in the same place."""
+    if isinstance(old, Mapping) and isinstance(new, Mapping):
+        for key in old.keys() & new.keys():
+            pair = old[key], new[key]
+            are_text = all(isinstance(x, str) for x in pair)
+            if are_text and key in ('checkpoint', 'pretrained'):
+                yield pair
+            yield from _starting_weights(*pair)
 
 
 def _class_differences(

@@ -4,6 +4,8 @@ import filecmp
 import os
 import re
 import shutil
+import zipfile
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -52,11 +54,17 @@ class WorkDirHook(NeedsOurRunner):
 
     def before_train(self, runner: Runner) -> None:
         dist.barrier()  # Every process has read its starting weights.
-        if runner.rank != 0:
-            return
+        on_first_rank(lambda: self._prepare(runner))
+
+    def _prepare(self, runner: Runner) -> None:
         files = _saved_files(runner)
         if files and not _resumes_latest(runner, files):
             _move_aside(runner, files)
+        elif other := next(filter(_is_weights_alone, files), None):
+            raise ValueError(
+                f"{other} has a checkpoint's name, so this run could replace "
+                'it, but no training wrote it. Move or rename it.'
+            )
         if self._writer is not None:
             with self._writer.file(_config_path(runner)) as path:
                 path.write_text(config_text(runner.cfg), 'utf-8')
@@ -118,6 +126,14 @@ def _is_dump(path: Path) -> bool:
     """Whether a Runner wrote it, which puts the same text beside its log."""
     copies = path.parent.glob('*/vis_data/config.py')
     return path.is_file() and any(filecmp.cmp(path, x, False) for x in copies)
+
+
+def _is_weights_alone(path: Path) -> bool:
+    """Whether a file is intact, and lacks the state that a Runner saves."""
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        pickles = [x for x in archive.namelist() if x.endswith('/data.pkl')]
+        return any(b'message_hub' not in archive.read(x) for x in pickles)
+    return False
 
 
 def _saved_files(runner: Runner) -> list[Path]:

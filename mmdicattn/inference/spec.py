@@ -244,7 +244,15 @@ class ModelSpec:
 
     def check_same_input(self, trained: 'ModelSpec | None', name: str) -> None:
         """Refuse a config that would feed the weights other numbers."""
-        if trained and self.normalisation != trained.normalisation:
+        if trained is None:
+            return
+        old, new = trained.bands.numbers, self.bands.numbers
+        if old != new and sorted(old) == sorted(new):
+            raise ValueError(
+                f'{name} was trained on the bands {old}, and the config reads '
+                f'{new}. Use the config that training wrote, or none.'
+            )
+        if self.normalisation != trained.normalisation:
             there, here = (
                 f'mean {mean} and std {std} in {"RGB" if is_rgb else "BGR"}'
                 for mean, std, is_rgb in (

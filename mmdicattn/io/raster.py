@@ -55,6 +55,10 @@ class ReadOptions:
         return {key: x for key, x in vars(self).items() if x is not None}
 
     @property
+    def numbers(self) -> list[int]:
+        return [*(self.bands or range(1, self.channels + 1))]
+
+    @property
     def channels(self) -> int:
         return len(self.fill or ()) if self.dtype else 3
 

@@ -77,7 +77,10 @@ def test_patching_again_changes_nothing():
 
 
 def test_a_missing_operator_fails_when_called_and_others_still_load():
-    operators = ext_loader.load_ext('_not_compiled', ['nms'])
+    call, scope = "load_ext('_not_compiled', ['nms'])", vars(ext_loader)
+    with pytest.raises(ImportError):  # The project may have a fallback.
+        eval(call, scope | dict(__name__='project'))
+    operators = eval(call, scope | dict(__name__='mmseg.models'))
     with pytest.raises(RuntimeError, match='nms is a compiled mmcv operator'):
         operators.nms()
     present = ext_loader.load_ext('image', ['imread'])

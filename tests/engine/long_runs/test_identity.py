@@ -134,6 +134,30 @@ def test_an_earlier_releases_run_is_known_by_the_data_it_names(train):
     train(4)
 
 
+def test_other_starting_weights_are_another_run(train, trained):
+    def start(name):
+        prefix = 'model.init_cfg'
+        return f'{prefix}.type=Pretrained', f'{prefix}.checkpoint={name}'
+
+    for name in 'a.pth', 'copy.pth':
+        shutil.copy(trained / 'seg.pth', name)
+    train(2, *start('a.pth'))
+    shutil.copy('work_dirs/seg/iter_2.pth', 'b.pth')
+    with pytest.raises(SystemExit, match='from a.pth, and this from b.pth'):
+        train(2, *start('b.pth'))
+    train(4, *start('copy.pth'))
+
+
+def test_weights_under_a_checkpoints_name_are_kept(train):
+    train(2)
+    path = Path('work_dirs/seg/iter_4.pth')
+    cli('export', 'work_dirs/seg/iter_2.pth', '--out', path)
+    before = path.read_bytes()
+    with pytest.raises(SystemExit, match='iter_4.pth has a checkpoint.s name'):
+        train(4)
+    assert path.read_bytes() == before
+
+
 def test_resuming_does_not_need_the_starting_weights(train, trained):
     shutil.copy(trained / 'seg.pth', 'start.pth')
     start = (

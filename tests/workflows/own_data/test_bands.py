@@ -76,6 +76,17 @@ def test_bands_are_picked_and_the_weights_can_be_fine_tuned(new_config):
     cli('new-config', *again, '--bands', 5, 2)
 
 
+def test_bands_in_another_order_are_another_model(new_config):
+    write(3, 'u1')
+    new_config()
+    cli('train', 'my.py', *TWO_STEPS)
+    new_config('--bands', 3, 2, 1, '--overwrite')
+    with pytest.raises(SystemExit, match='another run: it read other bands'):
+        cli('train', 'my.py', '--resume', *TWO_STEPS)
+    with pytest.raises(SystemExit, match=r'on the bands \[1, 2, 3\]'):
+        cli('test', 'my.py', 'work_dirs/my/iter_2.pth', *QUICK)
+
+
 def test_a_classifier_takes_bands_also_as_onnx(new_config):
     for name, gain in ('low', 1), ('high', 3):
         write(5, 'u2', gain, folder=f'classes/{name}')
