@@ -93,7 +93,7 @@ def _torchrun(num_processes: int, folder: str) -> None:
         for mistake in sorted(Path(folder).glob('mistake*.txt')):
             if message := mistake.read_text('utf-8', 'surrogateescape'):
                 raise ValueError(message) from None
-        rank, failure = error.get_first_failure()
+        rank, failure = min(error.failures.items(), key=_likely_cause)
         code = failure.exitcode
         if code in _SAVED:
             raise SystemExit(code) from None
@@ -102,6 +102,15 @@ def _torchrun(num_processes: int, folder: str) -> None:
             f'Process {rank} ended {how}, so the others were stopped. Any '
             'message of its own is above.'
         ) from error
+
+
+def _likely_cause(item: tuple[int, Any]) -> tuple[bool, bool, int]:
+    """Order failures: torchrun's own SIGTERM last, and any other kill first.
+
+    Their times alone do not tell, as those are in whole seconds.
+    """
+    code = item[1].exitcode or 0
+    return code == -signal.SIGTERM, code >= 0, item[1].timestamp
 
 
 @contextmanager

@@ -11,8 +11,13 @@ import torch
 from faults import forked
 from filelock import FileLock
 from helpers import free_port, run, weights
+from torch.distributed.elastic.multiprocessing.errors import (
+    ChildFailedError,
+    ProcessFailure,
+)
 
 from mmdicattn import peers
+from mmdicattn.runtime import launch
 
 FAULT = """
 import os, time
@@ -240,3 +245,14 @@ def test_a_mistake_in_every_process_is_shown_once(project, command, tmp_path):
     )
     assert code == 1 and output.count('error: ') == 1
     assert "save_best is 'mDice'" in output.splitlines()[-1]
+
+
+@pytest.mark.parametrize('codes', [(-15, -9), (1, -9), (-15, 1)])
+def test_the_process_that_failed_first_is_named(codes, tmp_path, monkeypatch):
+    def fail(_):
+        failures = (ProcessFailure(0, 1, code, '') for code in codes)
+        raise ChildFailedError('job', dict(enumerate(failures)))
+
+    monkeypatch.setattr(launch.torchrun, 'run', fail)
+    with pytest.raises(ValueError, match='Process 1 ended'):
+        launch._torchrun(2, tmp_path.as_posix())
