@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         PointCNN,
         PointMAE,
         PointNet2,
+        TimmEncoder,
     )
     from .models.replace import replace_attention
     from .runtime.load import load
@@ -40,6 +41,7 @@ __all__ = [
     'PointNet2',
     'RVT',
     'SelfAttention',
+    'TimmEncoder',
     '__version__',
     'convert',
     'export',
@@ -59,6 +61,7 @@ _NAMES_BY_MODULE = {
         'PointMAE',
         'PointNet2',
         'RVT',
+        'TimmEncoder',
     ],
     'models.replace': ['replace_attention'],
     'runtime.load': ['load'],

@@ -12,8 +12,9 @@ from mmengine.runner import Runner
 from mmdicattn.checkpoint.formats import load_strictly
 from mmdicattn.checkpoint.reading import load_safely, read_checkpoint
 from mmdicattn.compat.patching import replaced
+from mmdicattn.ranks import on_first_rank
 
-from .helpers import on_first_rank, unwrap_model
+from .helpers import unwrap_model
 from .mean_pixel_accuracy import MeanPixelAccuracyHook
 from .run_identity import validation_digest
 

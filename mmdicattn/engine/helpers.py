@@ -1,16 +1,13 @@
 """What the hooks share: access to a Runner's model and batches."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
-from mmengine.dist import broadcast_object_list, is_main_process
 from mmengine.model import BaseTTAModel, is_model_wrapper
 from mmengine.runner import Runner
 from torch import nn
 
 from mmdicattn.validation import is_finite
-
-T = TypeVar('T')
 
 
 def samples_of(batch: Any) -> list[Any]:
@@ -38,21 +35,6 @@ def checkpointed_model(runner: Runner) -> nn.Module:
     """Also remove the wrapper for test-time augmentation."""
     model = unwrap_model(runner)
     return model.module if isinstance(model, BaseTTAModel) else model
-
-
-def on_first_rank(function: Callable[[], T]) -> T:
-    """Call it in the first process, and give all its result or its error."""
-    outcome: list[Any] = [None, None]
-    if is_main_process():
-        try:
-            outcome[0] = function()
-        except (OSError, ValueError) as error:
-            outcome[1] = error
-    broadcast_object_list(outcome)
-    result, failure = outcome
-    if failure is not None:
-        raise failure
-    return result
 
 
 def check_loss_weight(weight: float) -> None:

@@ -18,9 +18,10 @@ from mmdicattn.compat.pretrained import require_shared_weights
 from mmdicattn.compat.stock_runner import NeedsOurRunner
 from mmdicattn.inference.configs import DETECTION, task_of
 from mmdicattn.inference.spec import ModelSpec
+from mmdicattn.ranks import on_first_rank
 from mmdicattn.registry import HOOKS
 
-from .helpers import checkpointed_model, on_first_rank, unwrap_model
+from .helpers import checkpointed_model, unwrap_model
 from .param_groups import split_groups
 from .run_identity import data_identity, differences
 

@@ -20,11 +20,12 @@ from mmdicattn.compat.patching import extend, replaced
 from mmdicattn.compat.plain_config import parse_config
 from mmdicattn.compat.pretrained import checked_pretrained
 from mmdicattn.io.writer import atomic_file
+from mmdicattn.ranks import on_first_rank
 from mmdicattn.registry import RUNNERS
 from mmdicattn.validation import has_torch
 
 from .checkpoint_hook import SafeCheckpointHook
-from .helpers import on_first_rank, unwrap_model
+from .helpers import unwrap_model
 from .model_checks import CheckpointFitHook
 from .work_dir import WorkDirHook
 

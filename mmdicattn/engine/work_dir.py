@@ -20,9 +20,8 @@ from mmdicattn.checkpoint.latest import CHECKPOINT_NAME, POINTER, last_saved
 from mmdicattn.compat.config_text import config_text, escape
 from mmdicattn.compat.stock_runner import NeedsOurRunner
 from mmdicattn.io.writer import Writer, atomic_file
+from mmdicattn.ranks import on_first_rank
 from mmdicattn.registry import HOOKS
-
-from .helpers import on_first_rank
 
 
 @HOOKS.register_module()

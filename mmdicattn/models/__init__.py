@@ -1,5 +1,6 @@
 """Backbones, whose token mixer comes from an ``attn_cfg``, and a neck."""
 
+from .encoder import TimmEncoder
 from .points import PCT, PointCNN, PointMAE, PointNet2
 from .pooling import AdditiveAttentionPooling
 from .pyramid import DicAttnPyramid
@@ -15,4 +16,5 @@ __all__ = [
     'PointMAE',
     'PointNet2',
     'RVT',
+    'TimmEncoder',
 ]
