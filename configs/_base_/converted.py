@@ -1,6 +1,6 @@
-# Shared by the recipes for `mmdicattn convert SOURCE --config RECIPE`. The
-# backbone and normalisation below are DINOv2-S's, and that command replaces
-# them with the source's.
+# Shared by the recipes for `mmdicattn convert SOURCE --config RECIPE`. It
+# replaces the backbone and the normalisation below, which are shaped like
+# DINOv2-S's, and keeps the layer's arguments and the drop rates.
 _base_ = ['./runtime_seg.py']
 
 model = dict(
@@ -46,7 +46,7 @@ optim_wrapper = dict(
             local_conv=dict(lr_mult=20.0),
             atom_weights=dict(lr_mult=20.0, decay_mult=0.0),
             log_scale=dict(lr_mult=20.0, decay_mult=0.0),
-            register_tokens=dict(decay_mult=0.0),
+            reg_token=dict(decay_mult=0.0),
         )
     ),
 )

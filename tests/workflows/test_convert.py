@@ -32,7 +32,7 @@ from sources import (
 )
 
 import mmdicattn
-from mmdicattn import DicAttn, SelfAttention
+from mmdicattn import DicAttn
 from mmdicattn.workflows.convert.crops import draw_crops
 
 pytestmark = pytest.mark.filterwarnings(
@@ -118,7 +118,7 @@ def test_the_fit_carries_over_to_new_images(convert, reference):
     fitted = convert(steps=60, crops=96)
     unfitted = convert(out='plain', images=None, keep='all')
     cfg = Config.fromfile(unfitted)
-    cfg.model.backbone.attn_cfg = dict(type='mmdicattn.DicAttn', coder='ridge')
+    cfg.model.backbone.layer_args = dict(coder='ridge')
     cfg.dump(unfitted)
     errors = [feature_error(x, reference) for x in (fitted, start, unfitted)]
     assert errors[0] < errors[1] < errors[2] / 3
@@ -134,7 +134,7 @@ def test_matching_brings_the_final_features_closer(convert, reference, keep):
     before, after = matching_errors(matched)
     assert after < before
     leading = [
-        initialised_model(config).backbone.layers[0].state_dict()
+        initialised_model(config).backbone.vit.blocks[0].state_dict()
         for config in (plain, matched)
     ]
     torch.testing.assert_close(*leading, rtol=0, atol=0)
@@ -159,7 +159,7 @@ def test_a_source_without_a_final_norm_can_be_matched(convert, tmp_path):
 )
 def test_any_layer_can_be_fitted(convert, reference, layer_args):
     config = convert(layer_args=layer_args, crops=64)
-    layer = initialised_model(config).backbone.layers[2].attn
+    layer = initialised_model(config).backbone.vit.blocks[2].attn.dic_attn
     assert layer.num_atoms == layer_args.get('num_atoms', 16)
     assert layer.coder == layer_args.get('coder', 'elastic_net')
     assert feature_error(config, reference) < 0.5
@@ -167,11 +167,11 @@ def test_any_layer_can_be_fitted(convert, reference, layer_args):
 
 def test_kept_blocks_stay_and_leading_ones_are_untouched(convert, reference):
     config = convert(keep=[0, -1])
-    blocks = initialised_model(config).backbone.layers
-    kinds = [type(block.attn) for block in blocks]
-    assert kinds == [SelfAttention, DicAttn, SelfAttention]
+    blocks = initialised_model(config).backbone.vit.blocks
+    kinds = [type(getattr(x.attn, 'dic_attn', None)) for x in blocks]
+    assert [kind is DicAttn for kind in kinds] == [False, True, False]
     first = reference[1].encoder.layer[0]
-    assert torch.equal(blocks[0].ffn.layers[1].weight, first.mlp.fc2.weight)
+    assert torch.equal(blocks[0].mlp.fc2.weight, first.mlp.fc2.weight)
     assert [row[2] == 0 for row in error_table(config)] == [True, False, False]
 
 
@@ -213,14 +213,12 @@ def test_from_the_source_to_an_exported_segmenter(source, tmp_path, capsys):
     flags = ['--images', IMAGES, '--config', 'seg.py', '--out-dir', out]
     cli('convert', source, *flags, '--keep', '1,', '--steps', 2, '--crops', 8)
     printed = capsys.readouterr().out
-    assert (
-        'layer scale' in printed
-        and 'Left out: embeddings.mask_token' in printed
-    )
+    assert 'Left out: embeddings.mask_token' in printed
     assert 'the attention of blocks 0, 2' in printed
     assert 'new-config --from' in printed
 
-    cli('train', out / 'config.py', *SHORT, 'optim_wrapper.optimizer.lr=1e-4')
+    calm = 'optim_wrapper.optimizer.lr=1e-4', 'model.backbone.drop_path_rate=0'
+    cli('train', out / 'config.py', *SHORT, *calm)
     # Unrelated features would give about 4.
     assert all(
         0 < row['loss_distill'] < 0.4 for row in logged(out / 'train')[:4]
@@ -234,6 +232,10 @@ def test_from_the_source_to_an_exported_segmenter(source, tmp_path, capsys):
     cli('test', out / 'config.py', checkpoint)
     cli('export', out / 'config.py', checkpoint, '--out', out / 'slim.pth')
     assert weights(out / 'slim.pth').keys() == own.keys()
+    image = min(Path(IMAGES).iterdir())
+    for command in 'predict', 'inspect':
+        cli(command, checkpoint, image, '--out-dir', out / command)
+        assert any((out / command).rglob('*.png'))
 
 
 def test_two_processes_distil_and_resume(convert):
@@ -261,7 +263,7 @@ def test_a_segmenter_trained_here_keeps_its_head(convert, tmp_path):
     state = initialised_model(config).state_dict()
     heads = {k: v for k, v in weights(checkpoint).items() if 'head.' in k}
     assert heads and all(torch.equal(state[k], v) for k, v in heads.items())
-    layer = initialised_model(config).backbone.layers[0].attn
+    layer = initialised_model(config).backbone.vit.blocks[0].attn.dic_attn
     assert layer.coder == 'ridge' and layer.local_conv is not None
 
     cfg = Config.fromfile(own)
@@ -290,15 +292,47 @@ def test_the_shipped_recipe_adapts_to_a_source(convert, tmp_path):
     save_timm(tmp_path / 'timm', embed_dim=24, patch_size=32, img_size=64)
     recipe = 'segmenter-converted_dicattn_camvid'
     model = initialised_model(convert(tmp_path / 'timm', config=recipe))
-    assert model.backbone.pos_grid.tolist() == [7, 7]
+    assert model.backbone.vit.patch_embed.grid_size == (7, 7)
     assert model(torch.zeros(1, 3, 224, 224)).shape == (1, 11, 7, 7)
 
 
-def test_a_crop_that_is_no_multiple_of_the_patch_size_warns(convert):
+def test_a_crop_need_be_no_multiple_of_the_patch_size(convert):
     cfg = Config.fromfile('seg.py')
-    cfg.model.data_preprocessor.size = (36, 32)
-    with pytest.warns(UserWarning, match='A crop of 40x32 would not'):
-        convert(config=cfg)
+    cfg.model.data_preprocessor.size = (37, 34)
+    backbone = initialised_model(convert(config=cfg)).backbone
+    assert backbone.vit.patch_embed.grid_size == (5, 4)
+    assert backbone(torch.zeros(1, 3, 37, 34))[0].shape[2:] == (5, 4)
+
+
+def test_the_configs_training_options_stay(convert):
+    cfg = Config.fromfile('seg.py')
+    cfg.model.backbone.update(
+        frozen_stages=1, with_cp=True, drop_path_rate=0.2
+    )
+    # What it wrote serves as the config of another conversion.
+    first = convert(config=cfg, out='first', layer_args=dict(num_atoms=6))
+    vit = initialised_model(convert(config=first)).backbone.train().vit
+    trained = [k for k, v in vit.named_parameters() if v.requires_grad]
+    assert {x[:8] for x in trained} == {
+        *['blocks.1', 'blocks.2', 'norm.wei', 'norm.bia']
+    }
+    assert [block.training for block in vit.blocks] == [False, True, True]
+    assert vit.grad_checkpointing
+    assert vit.blocks[2].drop_path1.drop_prob == pytest.approx(0.2)
+    assert vit.blocks[2].attn.dic_attn.num_atoms == 6
+
+
+def test_a_gated_mlp_and_a_norm_before_the_blocks_are_fitted(
+    convert, tmp_path
+):
+    save_timm(
+        tmp_path / 'a', 'vit_giant_patch14_dinov2', pre_norm=True, mlp_ratio=4
+    )
+    errors = [
+        error_table(convert(tmp_path / 'a', out=f'{n}', steps=n, crops=96))
+        for n in (0, 40)
+    ]
+    assert errors[1][-1][2] < errors[0][-1][2] < 50
 
 
 def test_unreadable_images_are_named_and_skipped(convert, tmp_path):
@@ -434,7 +468,7 @@ def test_a_classifier_is_fitted_at_the_size_of_its_crops(convert):
     )
     written = convert(config=cfg)
     model = initialised_model(written)
-    assert model.backbone.pos_grid.tolist() == [3, 3]
+    assert model.backbone.vit.patch_embed.grid_size == (3, 3)
     wrapper = build_optim_wrapper(
         model, Config.fromfile(written).optim_wrapper
     )
@@ -443,8 +477,9 @@ def test_a_classifier_is_fitted_at_the_size_of_its_crops(convert):
         for group in wrapper.optimizer.param_groups
         for weight in group['params']
     }
-    ours = model.backbone
-    by_depth = ours.pos_embed, ours.layers[1].attn.transform, ours.ln1.weight
+    vit = model.backbone.vit
+    layer = vit.blocks[1].attn.dic_attn
+    by_depth = vit.pos_embed, layer.transform, vit.norm.weight
     assert [rates[weight] for weight in by_depth] == [1 / 16, 1 / 4, 1]
 
 

@@ -4,7 +4,7 @@ import torch
 from helpers import assert_near
 from sklearn.linear_model import Ridge
 
-from mmdicattn import DicAttnViT
+from mmdicattn import replace_attention
 from mmdicattn.workflows.convert.fit_block import (
     after_attention,
     after_mlp,
@@ -16,14 +16,10 @@ from mmdicattn.workflows.convert.fit_block import (
 
 
 def block(**layer_args):
-    attn_cfg = dict(type='mmdicattn.DicAttn', coder='ridge', **layer_args)
-    backbone = DicAttnViT(
-        embed_dims=12,
-        num_layers=1,
-        attn_cfg=attn_cfg,
-        layer_scale_init_value=1.0,
-    )
-    return backbone.layers[0].eval()
+    from timm.models.vision_transformer import Block  # It is slow to import.
+
+    plain = Block(12, 1, init_values=1.0)
+    return replace_attention(plain, coder='ridge', **layer_args).eval()
 
 
 @pytest.mark.parametrize('seed', range(4))
@@ -48,7 +44,7 @@ def test_init_layer_fits_a_linear_update_of_any_magnitude(size, num_atoms):
     varying = (normed - normed.mean(1, keepdim=True)) @ torch.randn(12, 12)
     update = size * (varying + 3 * torch.randn(12))
     init_layer(fitted, x[:30], update[:30], (5, 5))
-    ours = after_attention(fitted, x[30:], (5, 5)) - x[30:]
+    ours = after_attention(fitted, x[30:]) - x[30:]
     # The output must have no offset, which dropout would turn into noise.
     assert_near('update', ours, centred(update[30:]), 0.15)
 
@@ -56,10 +52,11 @@ def test_init_layer_fits_a_linear_update_of_any_magnitude(size, num_atoms):
 @torch.no_grad()
 def test_the_mlp_is_corrected_even_where_its_scale_is_zero():
     fitted = block()
-    fitted.ffn.layers[0][0].weight.normal_(std=0.3)
-    fitted.gamma2.weight[:3] = torch.tensor([0, 1e-9, -2])
+    fitted.mlp.fc1.weight.normal_(std=0.3)
+    fitted.ls2.gamma[:3] = torch.tensor([0, 1e-9, -2])
     x = torch.randn(40, 25, 12)
-    output = x + fitted.ffn.layers[0](fitted.ln2(x)) @ torch.randn(48, 12) + 5
+    hidden = fitted.mlp.act(fitted.mlp.fc1(fitted.norm2(x)))
+    output = x + hidden @ torch.randn(48, 12) + 5
     correct_mlp(fitted, x[:30], output[:30])
     ours = after_mlp(fitted, x)
     for channel in range(3):

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import random
-import sys
 import threading
 from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -28,7 +27,6 @@ from sources import (
     segmenter,
 )
 
-from mmdicattn.registry import MODELS
 from mmdicattn.runtime.errors import explain
 from mmdicattn.workflows.convert.sources import read_source
 
@@ -61,20 +59,13 @@ def refusal(name, config=None):
 
 def build(source):
     json.dumps(source.backbone)
-    backbone = MODELS.build(source.backbone).eval()
-    # Loading would quietly resize positions of the wrong shape.
-    assert {k: (v.shape, v.dtype) for k, v in source.state.items()} == {
-        k: (v.shape, v.dtype) for k, v in backbone.state_dict().items()
-    }
-    assert source.state['pos_grid'].equal(backbone.pos_grid)
-    backbone.load_state_dict(source.state, strict=True)
-    return backbone
+    return source.build()
 
 
 @torch.no_grad()
 def assert_matches(source, reference, native, other=(24, 56)):
     """``reference`` gives (B, N, C) tokens, of which the last are patches."""
-    assert source.backbone['img_size'] == native
+    assert source.args['img_size'] == native
     sized = [(source.resized(other), other)] if other else []
     for model, size in [(source, native), *sized]:
         images = torch.randn(1, source.backbone['in_channels'], *size)
@@ -151,8 +142,8 @@ def test_transformers(tmp_path, name, options, unused):
     assert_matches(source, of_transformers(model), (32, 32))
     assert modules(source.others) == unused
     assert files_read(tmp_path) == set(tmp_path.iterdir())
-    assert source.mean == pytest.approx([255 * x for x in MEAN])
-    assert source.std == pytest.approx([255 * x for x in STD])
+    assert source.statistics['mean'] == pytest.approx([255 * x for x in MEAN])
+    assert source.statistics['std'] == pytest.approx([255 * x for x in STD])
     # transformers can also save the names that the model has in memory.
     save_file(model.state_dict(), tmp_path / 'model.safetensors')
     assert_matches(read(tmp_path), of_transformers(model), (32, 32))
@@ -207,14 +198,16 @@ def test_statistics_follow_the_processor(tmp_path):
     save_dinov2(tmp_path)
     path = tmp_path / 'preprocessor_config.json'
     edit_json(path, image_mean=0.5, rescale_factor=0.01)
-    assert read(tmp_path).mean == [50] * 3
+    assert read(tmp_path).statistics['mean'] == [50] * 3
     edit_json(path, do_normalize=False, do_rescale=False)
-    assert (read(tmp_path).mean, read(tmp_path).std) == ([0] * 3, [1] * 3)
+    assert read(tmp_path).statistics == dict(mean=[0] * 3, std=[1] * 3)
     path.unlink()
-    assert read(tmp_path).mean == pytest.approx([123.675, 116.28, 103.53])
+    assert read(tmp_path).statistics['mean'] == pytest.approx(
+        [123.675, 116.28, 103.53]
+    )
     newer = dict(image_processor=dict(image_mean=[0.2] * 3, image_std=0.1))
     (tmp_path / 'processor_config.json').write_text(json.dumps(newer))
-    assert (read(tmp_path).mean, read(tmp_path).std) == ([51] * 3, [25.5] * 3)
+    assert read(tmp_path).statistics == dict(mean=[51] * 3, std=[25.5] * 3)
 
 
 @pytest.mark.parametrize('text', [None, '{}'])
@@ -225,7 +218,7 @@ def test_a_vit_without_statistics_gets_its_librarys(tmp_path, text):
     ViTModel(ViTConfig(num_hidden_layers=1, **sizes)).save_pretrained(tmp_path)
     if text:
         (tmp_path / 'preprocessor_config.json').write_text(text)
-    assert read(tmp_path).mean == read(tmp_path).std == [127.5] * 3
+    assert [*read(tmp_path).statistics.values()] == [[127.5] * 3] * 2
 
 
 @pytest.mark.parametrize(
@@ -242,6 +235,7 @@ def test_a_vit_without_statistics_gets_its_librarys(tmp_path, text):
         ('vit_small_patch14_reg4_dinov2', {}, set()),
         ('vit_wee_patch16_reg1_gap_256', {}, {'head', 'fc_norm'}),
         ('vit_base_patch16_siglip_224', {}, {'attn_pool'}),
+        ('vit_base_patch32_clip_224', dict(qk_norm=True), {'head'}),
     ],
 )
 def test_timm(tmp_path, architecture, options, unused):
@@ -249,7 +243,7 @@ def test_timm(tmp_path, architecture, options, unused):
     source = read(tmp_path)
     assert_matches(source, of_timm(model), (32, 48))
     assert modules(source.others) == unused
-    assert source.std == pytest.approx([255 * x for x in STD])
+    assert source.statistics['std'] == pytest.approx([255 * x for x in STD])
 
 
 OPENMMLAB = dict(
@@ -278,9 +272,11 @@ def test_openmmlab(tmp_path, name):
     for config in (None, OPENMMLAB[name]):
         source = read(path, config)
         assert_matches(source, of_openmmlab(model), (16, 64))
+        if 'mmseg' not in name:  # It resizes only for another patch count.
+            assert_matches(source, of_openmmlab(model), (16, 64), (32, 32))
         heads = {k for k in model.state_dict() if 'head.' in k}
         assert heads and heads <= set(source.others)
-        assert (source.mean, source.std) == ([10, 20, 30], [40, 50, 60])
+        assert source.statistics == dict(mean=[10, 20, 30], std=[40, 50, 60])
         assert files_read(path, config) == {path}
 
 
@@ -315,7 +311,7 @@ def test_the_grid_of_initial_weights_is_not_the_configs(tmp_path):
 def test_the_users_config_comes_first(tmp_path):
     save_openmmlab(tmp_path / 'a.pth', segmenter())
     source = read(tmp_path / 'a.pth', segmenter(num_heads=2))
-    assert source.backbone['attn_cfg']['num_heads'] == 2
+    assert source.args['num_heads'] == 2
 
 
 @pytest.mark.parametrize('swaps', [False, True])
@@ -328,7 +324,7 @@ def test_a_source_takes_rgb_however_it_was_trained(tmp_path, swaps):
     source = read(tmp_path / 'a.pth')
     rgb = torch.rand(3, 16, 64) * 255
     theirs = model.data_preprocessor(dict(inputs=[rgb.flip(0)]))['inputs']
-    mean, std = torch.tensor([source.mean, source.std])[..., None, None]
+    mean, std = torch.tensor([*source.statistics.values()])[..., None, None]
     ours = build(source)((rgb[None] - mean) / std)
     torch.testing.assert_close(ours, model.backbone(theirs), atol=1e-4, rtol=0)
 
@@ -336,9 +332,9 @@ def test_a_source_takes_rgb_however_it_was_trained(tmp_path, swaps):
 def test_resizing_leaves_the_source_alone(tmp_path):
     save_dinov2(tmp_path)
     source = read(tmp_path)
-    assert source.resized((50, 70)).state['pos_grid'].tolist() == [6, 8]
-    assert source.state['pos_grid'].tolist() == [4, 4]
-    assert source.backbone['img_size'] == (32, 32)
+    assert source.resized((50, 70)).grid == [6, 9]
+    assert source.state['pos_embed'].shape[1] == 1 + 4 * 4
+    assert source.args['img_size'] == (32, 32)
 
 
 @pytest.mark.parametrize(
@@ -349,27 +345,21 @@ def test_resizing_leaves_the_source_alone(tmp_path):
         (dict(use_swiglu_ffn=True), 'SwiGLU'),
         (dict(hidden_act='gelu_new'), 'gelu_new'),
         (dict(patch_size=[8, 4]), 'patches of 8 x 4'),
-        (dict(head_dim=3), 'head_dim=3'),
-        (dict(hidden_size=None), 'cannot be understood'),
-        (dict(architecture='resnet18'), 'resnet family'),
-        (dict(architecture='vit_base_patch16_rope_224'), 'rope'),
-        (dict(architecture='vit_base_r50_s16_224'), 'hybrid'),
-        (dict(architecture='vit_next'), "no architecture 'vit_next'"),
+        (dict(architecture='resnet18'), 'ResNet'),
+        (dict(architecture='vit_base_patch16_rope_224'), 'Eva'),
+        (dict(architecture='vit_base_r50_s16_224'), 'HybridEmbed'),
+        (dict(architecture='vit_next'), 'is a vit_next'),
         *(
             (dict(architecture='test_vit', model_args=args), cause)
             for args, cause in [
-                (dict(pre_norm=True), 'CLIP'),
-                (dict(qk_norm=True), 'qk-norm'),
-                (dict(act_layer='gelu_tanh'), 'GELUTanh'),
                 (dict(norm_layer='rmsnorm'), 'RmsNorm'),
                 (dict(pos_embed='none'), 'no learned positions'),
-                (dict(checkpoint_path='a.pth'), 'checkpoint_path'),
             ]
         ),
     ],
 )
 def test_refused_from_the_config_alone(tmp_path, changes, cause):
-    config = dict(model_type='dinov2') | changes
+    config = dict(model_type='dinov2', pretrained_cfg={}) | changes
     (tmp_path / 'config.json').write_text(json.dumps(config))
     assert cause in refusal(tmp_path).replace(str(tmp_path), '')
 
@@ -391,12 +381,12 @@ def checkpoints(tmp_path_factory):
         (segmenter, dict(norm_cfg=dict(type='BN')), 'BN'),
         (segmenter, dict(rope=True), 'rope=True'),
         (segmenter, dict(num_heads=3), 'does not divide'),
-        (segmenter, dict(num_layers=1), 'no place for layers.1.'),
-        (segmenter, dict(num_layers=3), 'lack layers.2.'),
-        (segmenter, dict(mlp_ratio=2), 'shape (64, 16), not (32, 16)'),
+        (segmenter, dict(num_layers=1), 'num_layers is 2, not 1'),
+        (segmenter, dict(embed_dims=32), 'embed_dims is 16, not 32'),
+        (classifier, dict(arch='tiniest'), 'cannot be understood'),
         (segmenter, dict(OURS, attn_cfg=dict(type='BiLSTM')), 'BiLSTM'),
         (classifier, dict(type='DeiT3'), "timm's deit3"),
-        (classifier, dict(patch_cfg=dict(stride=4)), 'overlapping'),
+        (classifier, dict(patch_cfg=dict(stride=4)), 'stride=4'),
         (classifier, dict(layer_cfgs=dict(ffn_type='swiglu_fused')), 'swiglu'),
     ],
 )
@@ -425,12 +415,14 @@ def test_files_of_other_kinds(tmp_path):
     'change, cause',
     [
         (lambda x: x.update({'embeddings.rope': torch.ones(1)}), 'for rope'),
-        (lambda x: x.pop('layernorm.bias'), 'lack ln1.bias'),
-        (lambda x: x.pop('embeddings.cls_token'), 'lack cls_token'),
+        (lambda x: x.pop('encoder.layer.1.mlp.fc1.bias'), 'lack blocks.1.mlp'),
+        (lambda x: x.update({'layernorm.bias': torch.ones(3)}), 'not (16,)'),
+        (lambda x: x.pop('layernorm.bias'), 'lack norm.bias'),
+        (lambda x: x.pop('embeddings.cls_token'), '17 positions'),
         (lambda x: x['layernorm.bias'].fill_(torch.nan), 'NaN'),
         (
             lambda x: x.update({'layernorm.bias': torch.ones(16).char()}),
-            'quantised to',
+            'norm.bias quantised',
         ),
     ],
 )
@@ -501,7 +493,7 @@ def hub(tmp_path, monkeypatch):
             self.body = path.read_bytes() if path.is_file() else b''
             status = 200 if self.body and is_known else 404
             self.send_response(503 if repo == 'me/busy' else status)
-            if status == 404 and repo != 'me/busy':
+            if status == 404 and repo not in ('me/busy', 'me/mirrored'):
                 kind = 'Entry' if (tmp_path / repo).is_dir() else 'Repo'
                 kind = kind if is_known else 'Revision'
                 self.send_header('X-Error-Code', f'{kind}NotFound')
@@ -525,6 +517,9 @@ def hub(tmp_path, monkeypatch):
         ).items():
             local = partial(getattr(huggingface_hub, name), **options)
             monkeypatch.setattr(huggingface_hub, name, local)
+        monkeypatch.setattr(
+            'timm.models._hub.hf_hub_download', huggingface_hub.hf_hub_download
+        )
         monkeypatch.setattr(huggingface_hub.constants, 'HF_HUB_OFFLINE', False)
         monkeypatch.setenv('no_proxy', '127.0.0.1')
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
@@ -536,8 +531,8 @@ def test_names_on_the_hub(tmp_path, hub, monkeypatch):
     model = save_dinov2(tmp_path / 'me/dino')
     assert_matches(read('me/dino'), of_transformers(model), (32, 32))
     assert {x for x, name in hub if name != 'config.json'} == {'a' * 40}
-    assert 'or a model on the Hugging Face hub' in refusal('me/typo')
-    assert "has no revision 'typo'" in refusal('me/dino@typo')
+    assert 'cannot be fetched' in refusal('me/typo')
+    assert 'dino@typo is not' in refusal('me/dino@typo')
     hub.clear()
     assert '503' in refusal('me/busy') and len(hub) == 1
     save_dinov2(tmp_path / 'me/giant', use_swiglu_ffn=True)
@@ -549,6 +544,11 @@ def test_names_on_the_hub(tmp_path, hub, monkeypatch):
     assert 'cannot be fetched' in refusal('me/other')
 
 
+def test_a_mirror_need_not_say_why_a_file_is_missing(tmp_path, hub):
+    save_dinov2(tmp_path / 'me/mirrored')
+    assert read('me/mirrored').statistics['mean'] == [255 * x for x in MEAN]
+
+
 def test_names_of_timm(tmp_path, hub):
     import timm  # It is slow to import.
 
@@ -556,14 +556,13 @@ def test_names_of_timm(tmp_path, hub):
     model = randomise(timm.create_model(name))
     folder = tmp_path / 'timm' / name
     timm.models.save_for_hf(model, folder, safe_serialization=True)
-    assert 'resnet family' in refusal('resnet18.a1_in1k')
-    assert 'CLIP' in refusal('vit_base_patch32_clip_224.openai')
-    assert f'closest is {name}' in refusal('test_vit.r160_in2k')
+    assert 'not a model of timm' in refusal('test_vit.r160_in2k')
     assert not hub
+    assert 'cannot be fetched' in refusal('resnet18.a1_in1k')
     for spelling in ('test_vit', name, f'timm/{name}', f'hf-hub:timm/{name}'):
         source = read(spelling)
         assert_matches(source, of_timm(model), (160, 160), None)
-        assert source.mean == pytest.approx(
+        assert source.statistics['mean'] == pytest.approx(
             [255 * x for x in model.pretrained_cfg['mean']]
         )
 
@@ -574,16 +573,6 @@ def test_names_of_timm(tmp_path, hub):
 def test_a_mistyped_path_is_not_looked_up(hub, name):
     assert 'There is no file or folder' in refusal(name)
     assert not hub
-
-
-@pytest.mark.parametrize(
-    'module', ['timm', 'safetensors.torch', 'huggingface_hub']
-)
-def test_a_missing_extra(tmp_path, hub, monkeypatch, module):
-    save_timm(tmp_path)
-    monkeypatch.setitem(sys.modules, module, None)
-    name = 'me/dino' if module == 'huggingface_hub' else tmp_path
-    assert 'pip install huggingface_hub safetensors timm' in refusal(name)
 
 
 @pytest.mark.skipif(

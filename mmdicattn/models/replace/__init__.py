@@ -1,7 +1,7 @@
 """Swapping the self-attention of an existing model for Dic-Attn."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import mmengine
@@ -12,6 +12,9 @@ from mmdicattn.registry import MODELS
 
 from . import recognition
 from .grid import Grid
+from .vit import TimmViT
+
+__all__ = ['TimmViT', 'replace_attention']
 
 Model = TypeVar('Model', bound=nn.Module)
 
@@ -25,7 +28,9 @@ class _Target(NamedTuple):
     replacement: recognition.Replacement
 
 
-def replace_attention(model: Model, **layer_args: Any) -> Model:
+def replace_attention(
+    model: Model, *, keep: Collection[int] = (), **layer_args: Any
+) -> Model:
     """Swap a model's self-attention for new Dic-Attn layers, in place.
 
     Call it before building the optimiser or wrapping the model for
@@ -36,6 +41,8 @@ def replace_attention(model: Model, **layer_args: Any) -> Model:
             timm, a ``MixVisionTransformer``, the ViT, DINOv2 or SegFormer of
             transformers, torchvision's ViT, torch's encoder layers or mmcv's
             ``BaseTransformerLayer``.
+        keep: The attention modules to leave as they are, counted from 0 in
+            the model's order.
         **layer_args: The arguments of ``DicAttn``, but for ``embed_dims``.
 
     Returns:
@@ -46,6 +53,14 @@ def replace_attention(model: Model, **layer_args: Any) -> Model:
         >>> encoder = replace_attention(nn.TransformerEncoder(block, 2))
     """
     targets = _checked_targets(model)
+    if not isinstance(keep, Collection) or not all(
+        index in range(len(targets)) for index in keep
+    ):
+        raise ValueError(
+            f'keep must list attention modules from 0 to {len(targets) - 1}, '
+            f'got {keep!r}.'
+        )
+    targets = [x for index, x in enumerate(targets) if index not in keep]
     # Keyed by module, so that an attention shared by two blocks stays shared.
     adapters = {target.old: _adapt(target, layer_args) for target in targets}
     local = layer_args.get('local')

@@ -104,7 +104,7 @@ def find_replacement(block: Any, old: Any) -> Replacement | None:
         is _loaded_class('timm.models.swin_transformer.SwinTransformerBlock')
         and old is block.attn
     ):
-        # This imports timm, which is optional.
+        # This imports timm, which is slow.
         from .timm_swin import DicAttnSwinBlock
 
         return Replacement(TimmSwinDicAttn, True, DicAttnSwinBlock)

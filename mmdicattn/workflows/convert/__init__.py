@@ -15,6 +15,7 @@ from mmdicattn.compat.config_text import config_text
 from mmdicattn.inference.configs import SEGMENTATION, task_of
 from mmdicattn.io.folders import find_images
 from mmdicattn.io.writer import Writer
+from mmdicattn.layers import DicAttn
 from mmdicattn.models.isolation import fork_random_states
 from mmdicattn.registry import MODELS
 from mmdicattn.runtime.config import ConfigLike, load_config
@@ -24,7 +25,7 @@ from mmdicattn.workflows.config_files import config_files
 
 from . import outputs, recipe
 from .crops import draw_crops
-from .fit import Keep, convert_blocks, kept_blocks, with_layer_scale
+from .fit import Keep, convert_blocks, kept_blocks
 from .sources import read_source
 
 __all__ = ['convert']
@@ -88,14 +89,14 @@ def convert(
         check_counts(crops=crops)
     device = choose_device(device)
     paths = [] if keep == 'all' else _image_paths(images)
-    layer_cfg = recipe.layer_config(cfg, layer_args or {})
+    layer_args = recipe.layer_arguments(cfg, layer_args or {})
     source_cfg = None if source_config is None else load_config(source_config)
     cfgs = [cfg, source_cfg] if source_cfg else [cfg]
     local = Path(source).expanduser()
     writer = Writer(
         'convert',
         [source],
-        ([x.to_dict() for x in cfgs], layer_cfg, keep, keep_worst)
+        ([x.to_dict() for x in cfgs], layer_args, keep, keep_worst)
         + (steps, match_steps, crops),
         overwrite,
         data=[
@@ -112,23 +113,26 @@ def convert(
 
     with writer.files(folder) as scratch, _seeded(cfg):
         original = read_source(str(source), source_cfg)
-        vit = original.resized(recipe.training_size(cfg, original))
-        parts = outputs.copied_parts(vit.state, original.state['pos_grid'])
-        depth, width = vit.backbone['num_layers'], vit.backbone['embed_dims']
-        kept = kept_blocks(keep, keep_worst, depth)
-        layer = MODELS.build(dict(layer_cfg, embed_dims=width))
+        vit = original.resized(recipe.training_size(cfg))
+        if keep != 'all':
+            vit = vit.with_layer_scale()
+        width = vit.args['embed_dim']
+        layer = MODELS.build(dict(layer_args, type=DicAttn, embed_dims=width))
 
         recipe.set_backbone(cfg, vit)
         recipe.check_learning_rate(cfg)
         model = recipe.build_model(cfg)
         heads = recipe.matching_heads(model, vit.others)
-        state, teacher, table = vit.state, None, list[str]()
+        backbone = vit.build(out_indices=model.backbone.out_indices)
+        depth = len(backbone.vit.blocks)
+        kept = kept_blocks(keep, keep_worst, depth)
+        state, teacher, table = backbone.state_dict(), None, list[str]()
         if len(kept) < depth:
             inputs = draw_crops(paths, cfg, model, crops)
-            vit, teacher = with_layer_scale(vit), cfg.model.backbone
+            teacher = cfg.model.backbone
             backbone, kept, table = convert_blocks(
-                vit,
-                layer,
+                backbone,
+                layer_args,
                 kept,
                 keep_worst,
                 inputs,
@@ -138,15 +142,17 @@ def convert(
             )
             outputs.save_weights(scratch / outputs.TEACHER, state, {})
             state = backbone.state_dict()
-            recipe.set_mixers(cfg, vit, layer_cfg, kept)
+            cfg.model.backbone = dict(
+                teacher, layer_args=layer_args, keep=sorted(kept)
+            )
 
         recipe.set_teacher(cfg, teacher, folder / outputs.TEACHER)
         outputs.set_initial_weights(cfg, folder, with_heads=bool(heads))
         outputs.save_weights(scratch / outputs.WEIGHTS, state, heads)
         (scratch / outputs.CONFIG).write_text(config_text(cfg), 'utf-8')
-        parts += sorted({key.split('.')[0] for key in heads})
+        grids = original.grid, vit.grid
         left_out = vit.others.keys() - heads.keys()
-        lines = outputs.summary(parts, left_out, layer, kept, depth)
+        lines = outputs.summary(grids, heads, left_out, layer, kept, depth)
         if task_of(cfg) != SEGMENTATION:
             lines.append('The head reads pooled patches, not a class token.')
         report = '\n'.join([f'Source: {source}', *lines, *table]) + '\n'

@@ -48,7 +48,7 @@ def draw_crops(
 ) -> Crops:
     """Hold out an eighth of the images, and crop both parts."""
     spec = ModelSpec.from_config(cfg, splits=['train'])
-    pipeline, size = _pipeline(cfg), cfg.model.backbone.img_size
+    pipeline, stem = _pipeline(cfg), model.backbone.vit.patch_embed
 
     def read(path: Path) -> Any:
         with suppress(BadData):
@@ -59,13 +59,13 @@ def draw_crops(
             image = image[..., ::-1].copy()
         batch = pseudo_collate([pipeline(_with_blank_labels(image))])
         inputs = model.data_preprocessor(batch, False)['inputs'][0]
-        return _crop_or_pad(inputs.cpu(), size)
+        return _crop_or_pad(inputs.cpu(), stem.img_size)
 
     def draw(paths: list[Path], count: int) -> Tensor:
         images = map(read, itertools.islice(itertools.cycle(paths), count))
         return torch.stack([crop(image) for image in images])
 
-    tokens = model.backbone.pos_embed.shape[1]
+    tokens = model.backbone.vit.pos_embed.shape[1]
     count = count or max(_DEFAULT_TOKENS // tokens, _MIN_CROPS)
     paths = _usable_images(paths, count, read)
     held_out = len(paths) // 8

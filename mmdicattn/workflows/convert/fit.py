@@ -2,8 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -12,12 +11,10 @@ from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
 from torch import Tensor, nn
 
-from mmdicattn.models import DicAttnViT
-from mmdicattn.registry import MODELS
+from mmdicattn.models.replace import TimmViT, replace_attention
 
 from .crops import Crops
 from .fit_block import (
-    Grid,
     after_attention,
     after_blocks,
     after_mlp,
@@ -27,7 +24,6 @@ from .fit_block import (
     train_blocks,
 )
 from .outputs import error_table
-from .sources.source import Source
 
 Keep = Sequence[int] | Literal['all']
 _INIT_TOKENS = 2**15  # This is plenty for a regression on C features.
@@ -43,7 +39,7 @@ def kept_blocks(keep: Keep, keep_worst: int, depth: int) -> set[int]:
     ):
         raise ValueError(
             f"--keep takes 'all', or blocks from 0 to {depth - 1}, as the "
-            f'source has {depth}. Got {keep!r}.'
+            f'backbone has {depth}. Got {keep!r}.'
         )
     chosen = {index % depth for index in blocks}
     if keep_worst and not 0 < keep_worst < depth - len(chosen):
@@ -54,41 +50,30 @@ def kept_blocks(keep: Keep, keep_worst: int, depth: int) -> set[int]:
     return chosen
 
 
-def with_layer_scale(source: Source) -> Source:
-    """Add layer scales of 1, where the fit stores each update's magnitude."""
-    if source.backbone.get('layer_scale_init_value'):
-        return source
-    backbone = {**source.backbone, 'layer_scale_init_value': 1.0}
-    ones = {
-        f'layers.{i}.gamma{branch}.weight': torch.ones(backbone['embed_dims'])
-        for i in range(backbone['num_layers'])
-        for branch in (1, 2)
-    }
-    return replace(source, backbone=backbone, state=source.state | ones)
-
-
 def convert_blocks(
-    source: Source,
-    layer: nn.Module,
+    source: TimmViT,
+    layer_args: Mapping[str, Any],
     keep: set[int],
     keep_worst: int,
     crops: Crops,
     steps: int,
     match_steps: int,
     device: str,
-) -> tuple[DicAttnViT, set[int], list[str]]:
+) -> tuple[TimmViT, set[int], list[str]]:
     """Return the fitted backbone, its kept blocks and the report's lines."""
-    backbone = MODELS.build(source.backbone)
-    backbone.load_state_dict(source.state)
-    backbone, layer = backbone.to(device).eval(), layer.to(device).eval()
-    depth = len(backbone.layers)
+    source, depth = source.to(device), len(source.vit.blocks)
+
+    def swapped(keep: Collection[int]) -> TimmViT:
+        model = copy.deepcopy(source)
+        return replace_attention(model, keep=keep, **layer_args)
 
     columns = *Progress.get_default_columns(), TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True)) as bar:
-        measured = _errors_alone(backbone, layer, crops)
+        measured = _errors_alone(source.vit, swapped(()).vit, crops)
         alone = list(bar.track(measured, depth, description='Measuring'))
         ranked = sorted(set(range(depth)) - keep, key=lambda i: -alone[i])
         keep = keep | set(ranked[:keep_worst])
+        backbone = swapped(keep)
 
         task = bar.add_task('Fitting', total=depth * (steps + 1))
         advance = partial(bar.advance, task)
@@ -100,7 +85,7 @@ def convert_blocks(
             bar.update(task, completed=len(so_far) * (steps + 1))
 
         target = _fit_blocks(
-            backbone, layer, keep, crops, steps, advance, report
+            source.vit, backbone.vit, keep, crops, steps, advance, report
         )
         lines = [crops.description, *error_table(keep, alone, so_far)]
 
@@ -108,7 +93,7 @@ def convert_blocks(
             task = bar.add_task('Matching', total=match_steps)
             advance = partial(bar.advance, task)
             before, after = _match_features(
-                backbone, keep, crops, target, match_steps, advance
+                backbone.vit, keep, crops, target, match_steps, advance
             )
             lines.append(
                 f'Matching end to end took the error of the final features '
@@ -118,33 +103,33 @@ def convert_blocks(
 
 
 @torch.no_grad()
-def _errors_alone(
-    source: DicAttnViT, layer: nn.Module, crops: Crops
-) -> Iterator[float]:
+def _errors_alone(source: Any, vit: Any, crops: Crops) -> Iterator[float]:
     """Yield the error of each block, were it the only one converted.
 
     This is a quick estimate, from the two regressions on a few crops.
     """
     count = max(_INIT_TOKENS // 2 // source.pos_embed.shape[1], 8)
     images = crops.fit[:count]
-    x, grid = _embed(source, torch.cat([images, crops.held_out]))
+    x = _embed(vit, torch.cat([images, crops.held_out]))
     fit, held_out = slice(len(images)), slice(len(images), None)
-    for index, original in enumerate(source.layers):
-        middle = after_attention(original, x, grid)
+    for index, original in enumerate(source.blocks):
+        middle = after_attention(original, x)
         target = after_mlp(original, middle)
-        block = _with_layer(original, layer)
-        init_layer(block, x[fit], middle[fit] - x[fit], grid)
-        middle = after_attention(block, x, grid)
+        block = vit.blocks[index]
+        init_layer(
+            block, x[fit], middle[fit] - x[fit], vit.patch_embed.grid_size
+        )
+        middle = after_attention(block, x)
         correct_mlp(block, middle[fit], target[fit])
         output = after_mlp(block, middle[held_out])
-        yield _error(output, target[held_out], grid, index)
+        yield _error(output, target[held_out], vit, index)
         x = target
 
 
 @torch.no_grad()
 def _fit_blocks(
-    backbone: DicAttnViT,
-    layer: nn.Module,
+    source: Any,
+    vit: Any,
     keep: Collection[int],
     crops: Crops,
     steps: int,
@@ -157,32 +142,32 @@ def _fit_blocks(
     source, so it also corrects earlier errors. Kept blocks are trained too.
     After each block, ``on_block`` gets the error so far.
     """
-    target, grid = _embed(backbone, torch.cat([crops.fit, crops.held_out]))
+    target = _embed(vit, torch.cat([crops.fit, crops.held_out]))
     x, count = target, len(crops.fit)
     fit, held_out = slice(count), slice(count, None)
     subset = slice(min(max(_INIT_TOKENS // x.shape[1], 8), count))
-    for index, block in enumerate(backbone.layers):
-        is_exact = x is target and index in keep
-        middle = after_attention(block, target, grid)
-        target = after_mlp(block, middle)
+    for index, original in enumerate(source.blocks):
+        block, is_exact = vit.blocks[index], x is target and index in keep
+        middle = after_attention(original, target)
+        target = after_mlp(original, middle)
         if is_exact:
             x = target
             on_block(0.0)
             continue
         if index not in keep:
-            backbone.layers[index] = block = _with_layer(block, layer)
+            grid = vit.patch_embed.grid_size
             init_layer(block, x[subset], middle[subset] - x[subset], grid)
-        train_blocks([block], x[fit], target[fit], grid, steps, on_step)
-        middle = after_attention(block, x, grid)
+        train_blocks(nn.Sequential(block), x[fit], target[fit], steps, on_step)
+        middle = after_attention(block, x)
         correct_mlp(block, middle[fit], target[fit])
         x = after_mlp(block, middle)
-        on_block(_error(x[held_out], target[held_out], grid, index))
+        on_block(_error(x[held_out], target[held_out], vit, index))
     return target
 
 
 @torch.no_grad()
 def _match_features(
-    backbone: DicAttnViT,
+    vit: Any,
     keep: Collection[int],
     crops: Crops,
     target: Tensor,
@@ -194,40 +179,37 @@ def _match_features(
     Returns:
         The error of the final features, before and after the training.
     """
-    blocks, norm, count = list(backbone.layers), backbone.ln1, len(crops.fit)
+    blocks, norm, count = vit.blocks, vit.norm, len(crops.fit)
     first = min(set(range(len(blocks))) - set(keep))
-    x, grid = _embed(backbone, torch.cat([crops.fit, crops.held_out]))
-    x, trained = after_blocks(blocks[:first], x, grid), blocks[first:]
+    x = _embed(vit, torch.cat([crops.fit, crops.held_out]))
+    x, trained = after_blocks(blocks[:first], x), blocks[first:]
 
     def error() -> float:
-        output = norm(after_blocks(trained, x[count:], grid))
-        return _error(output, norm(target[count:]), grid, len(blocks) - 1)
+        output = norm(after_blocks(trained, x[count:]))
+        return _error(output, norm(target[count:]), vit, len(blocks) - 1)
 
     before, pairs = error(), (x[:count], target[:count])
-    train_blocks(trained, *pairs, grid, steps, on_step, norm, _MATCH_LR_MULT)
+    train_blocks(trained, *pairs, steps, on_step, norm, _MATCH_LR_MULT)
     return before, error()
 
 
-def _with_layer(block: Any, layer: nn.Module) -> Any:
-    block = copy.deepcopy(block)
-    block.attn = copy.deepcopy(layer)
-    return block
+def _embed(vit: Any, images: Tensor) -> Tensor:
+    """Return the first block's input. This also tells the layers the grid."""
+    parts = []
+    for batch in images.split(8):
+        x = vit.patch_embed(batch.to(vit.pos_embed.device))
+        parts.append(vit.norm_pre(vit._pos_embed(x)))
+    return torch.cat(parts)
 
 
-def _embed(backbone: DicAttnViT, images: Tensor) -> tuple[Tensor, Grid]:
-    device = backbone.pos_embed.device
-    parts = [backbone._embed(batch.to(device)) for batch in images.split(8)]
-    return torch.cat([tokens for tokens, _ in parts]), parts[0][1]
-
-
-def _error(output: Tensor, target: Tensor, grid: Grid, index: int) -> float:
+def _error(output: Tensor, target: Tensor, vit: Any, index: int) -> float:
     """Return the patch tokens' squared error over the target's variance.
 
     Each token is scaled to unit length first, as the next LayerNorm will do,
     or a few outliers would decide the figure.
     """
     output, target = (
-        nn.functional.normalize(centred(x[:, -grid[0] * grid[1] :]), dim=-1)
+        nn.functional.normalize(centred(x[:, vit.num_prefix_tokens :]), dim=-1)
         for x in (output, target)
     )
     variance = target.var((0, 1), correction=0).mean().clamp(min=1e-12)

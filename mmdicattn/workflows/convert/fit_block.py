@@ -1,6 +1,7 @@
 """Fitting a block: ``init_layer``, ``train_blocks``, then ``correct_mlp``."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import copy
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -16,11 +17,11 @@ _STEP_TOKENS = 600
 _COMMON_WEIGHT = 8.0  # In standard deviations of the update. See init_layer.
 _RELATIVE_RATE = 2e-2
 _LEARNING_RATES = {
-    'attn.dictionary': 2.5e-4,
-    'attn.transform': 2.5e-3,
-    'attn.atom_weights': 1e-2,
-    'attn.log_scale': 1e-2,
-    'attn.local_conv.weight': 1e-2,
+    'attn.dic_attn.dictionary': 2.5e-4,
+    'attn.dic_attn.transform': 2.5e-3,
+    'attn.dic_attn.atom_weights': 1e-2,
+    'attn.dic_attn.log_scale': 1e-2,
+    'attn.dic_attn.local_conv.weight': 1e-2,
 }
 
 
@@ -35,18 +36,16 @@ def _map(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     return torch.cat([function(*batch) for batch in _batches(x)])
 
 
-def after_attention(block: Any, x: Tensor, grid: Grid) -> Tensor:
-    return _map(lambda x: x + block.gamma1(block.attn(block.ln1(x), grid)), x)
+def after_attention(block: Any, x: Tensor) -> Tensor:
+    return _map(lambda x: x + block.ls1(block.attn(block.norm1(x))), x)
 
 
 def after_mlp(block: Any, x: Tensor) -> Tensor:
-    return _map(lambda x: x + block.gamma2(block.ffn(block.ln2(x))), x)
+    return _map(lambda x: x + block.ls2(block.mlp(block.norm2(x))), x)
 
 
-def after_blocks(blocks: Sequence[Any], x: Tensor, grid: Grid) -> Tensor:
-    for block in blocks:
-        x = after_mlp(block, after_attention(block, x, grid))
-    return x
+def after_blocks(blocks: nn.Sequential, x: Tensor) -> Tensor:
+    return _map(blocks, x)
 
 
 def centred(x: Tensor) -> Tensor:
@@ -62,11 +61,11 @@ def init_layer(block: Any, x: Tensor, update: Tensor, grid: Grid) -> None:
     atom weights keep L small. With one centred channel as each atom, the part
     that the weights have in common cancels in D w.
     """
-    layer: DicAttn = block.attn
+    layer: DicAttn = block.attn.dic_attn
     C, K = layer.dictionary.shape
-    _standardise(block.ln1, x)
+    _standardise(block.norm1, x)
     size = centred(update).std().clamp(min=1e-8)
-    block.gamma1.weight.fill_(size)
+    block.ls1.gamma.fill_(size)
 
     shared = min(C, K)
     channels = torch.arange(C)[:, None] % shared == torch.arange(K) % shared
@@ -82,7 +81,7 @@ def init_layer(block: Any, x: Tensor, update: Tensor, grid: Grid) -> None:
     def codes(x: Tensor) -> Tensor:
         coder, transform, _ = layer._solve()
         settings = layer.l1, layer.steps, layer._local(x, grid)
-        plain = code(block.ln1(x), coder, *settings) @ transform.T
+        plain = code(block.norm1(x), coder, *settings) @ transform.T
         return plain - plain.mean(1, keepdim=True)
 
     pairs = ((codes(x), centred(y) / size) for x, y in _batches(x, update))
@@ -106,10 +105,9 @@ def _standardise(norm: nn.LayerNorm, x: Tensor) -> None:
 
 
 def train_blocks(
-    blocks: Sequence[Any],
+    blocks: nn.Sequential,
     x: Tensor,
     target: Tensor,
-    grid: Grid,
     steps: int,
     on_step: Callable[[], None],
     norm: Callable[[Tensor], Tensor] = centred,
@@ -124,7 +122,7 @@ def train_blocks(
         dict(params=[weight], lr=lr_mult * _learning_rate(name, weight))
         for block in blocks
         for name, weight in block.named_parameters()
-        if not name.startswith('gamma')
+        if not name.endswith('gamma')
     ]
     optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99), foreach=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(
@@ -135,10 +133,9 @@ def train_blocks(
     batch_size = max(_STEP_TOKENS // x.shape[1], 1)
     for _ in range(steps):
         indices = torch.randint(len(x), (batch_size,))
-        output, wanted = x[indices], norm(target[indices])
+        wanted = norm(target[indices])
         with torch.enable_grad():
-            for block in blocks:
-                output = block(output, grid)
+            output = blocks(x[indices])
             ((norm(output) - wanted) / size).square().mean().backward()
         optimizer.step()
         optimizer.zero_grad()
@@ -155,15 +152,16 @@ def _learning_rate(name: str, weight: Tensor) -> float:
 @torch.no_grad()
 def correct_mlp(block: Any, x: Tensor, target: Tensor) -> None:
     """Refit the MLP's last layer by least squares, to give ``target``."""
-    first, last = block.ffn.layers[0], block.ffn.layers[1]
+    first, last = copy.deepcopy(block.mlp), block.mlp.fc2
+    first.fc2 = nn.Identity()
 
     def pairs() -> Iterator[tuple[Tensor, Tensor]]:
         for tokens, wanted in _batches(x, target):
-            hidden = first(block.ln2(tokens))
-            yield hidden, wanted - tokens - block.gamma2(last(hidden))
+            hidden = first(block.norm2(tokens))
+            yield hidden, wanted - tokens - block.ls2(last(hidden))
 
     weight, bias = ridge_regression(pairs(), ridge=3e-2)
-    scale = block.gamma2.weight
+    scale = block.ls2.gamma
     # A channel whose scale is near zero could take no correction.
     floor = 0.1 * scale.abs().mean().clamp(min=1e-4)
     raised = torch.where(scale.abs() < floor, floor, scale)

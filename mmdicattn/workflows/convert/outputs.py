@@ -12,14 +12,6 @@ from mmdicattn.checkpoint.formats import stamp
 from mmdicattn.layers import DicAttn
 
 TEACHER, REPORT, _WORK_DIR = 'teacher.pth', 'report.txt', 'train'
-_PARTS = {
-    'patch_embed': 'patch embedding',
-    'cls_token': 'class token',
-    'register_tokens': 'register tokens',
-    'layers': 'MLPs and norms',
-    'layers.0.gamma2': 'layer scale',
-    'ln1': 'final norm',
-}
 
 
 def paths(folder: Path) -> list[Path]:
@@ -46,20 +38,9 @@ def set_initial_weights(cfg: Config, folder: Path, with_heads: bool) -> None:
     cfg.work_dir = (folder / _WORK_DIR).as_posix()
 
 
-def copied_parts(state: Mapping[str, Tensor], old_grid: Tensor) -> list[str]:
-    """Name the parts of a backbone's weights."""
-    parts = [
-        text
-        for prefix, text in _PARTS.items()
-        if any(key.startswith(prefix) for key in state)
-    ]
-    old, new = ('{}x{}'.format(*g) for g in (old_grid, state['pos_grid']))
-    resized = f'resized from {old} to {new}' if old != new else old
-    return [*parts, f'positions ({resized})']
-
-
 def summary(
-    parts: Sequence[str],
+    grids: Sequence[Sequence[int]],
+    heads: Iterable[str],
     left_out: Iterable[str],
     layer: DicAttn,
     keep: Collection[int],
@@ -72,7 +53,11 @@ def summary(
     }
     if len(modules) > 6:
         modules = {name.split('.')[0] for name in modules}
+    parts = ['backbone', *sorted({key.split('.')[0] for key in heads})]
+    old, new = ('{}x{}'.format(*grid) for grid in grids)
     lines = [f'Copied: {_listed(parts)}.']
+    if old != new:
+        lines.append(f'Resized: the positions, from {old} to {new}.')
     if replaced:
         lines.append(
             f'Replaced: the attention of blocks {_listed(replaced)}, with its '

@@ -37,30 +37,26 @@ def check_task(cfg: Config) -> None:
         )
 
 
-def layer_config(cfg: Config, layer_args: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the config's Dic-Attn layer, or the one that converts best."""
-    if reserved := sorted({'type', 'embed_dims'} & set(layer_args)):
+def layer_arguments(
+    cfg: Config, layer_args: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return the config's Dic-Attn, or the one that converts best."""
+    if reserved := sorted({'type', 'embed_dims', 'keep'} & set(layer_args)):
         raise ValueError(f'--layer-args cannot set {reserved[0]}.')
-    mixers = cfg.model.backbone.get('attn_cfg')
+    backbone = cfg.model.backbone
+    found = backbone.get('layer_args')
+    if found is None:
+        found = dict(coder='ridge', local=True)
+    mixers = backbone.get('attn_cfg')
     for mixer in mixers if isinstance(mixers, list | tuple) else [mixers]:
         if mixer and mixer.get('type') in (_DIC_ATTN, DicAttn):
-            return {**mixer, **layer_args, 'type': _DIC_ATTN}
-    return dict(type=_DIC_ATTN, coder='ridge', local=True) | dict(layer_args)
+            found = {key: mixer[key] for key in mixer if key != 'type'}
+            break
+    return {**found, **layer_args}
 
 
-def training_size(cfg: Config, source: Source) -> tuple[int, int]:
-    """Return the config's crop size, rounded up to a multiple of a patch."""
-    H, W = _preprocessor(cfg).get('size') or pipeline_size(cfg)
-    patch = source.backbone['patch_size']
-    size = math.ceil(H / patch) * patch, math.ceil(W / patch) * patch
-    if size != (H, W) and task_of(cfg) == SEGMENTATION:
-        warnings.warn(
-            f"The config's crop of {H}x{W} is not a multiple of the "
-            f"source's {patch}-pixel patches, which shifts the class maps a "
-            f'little. A crop of {size[0]}x{size[1]} would not.',
-            stacklevel=2,
-        )
-    return size
+def training_size(cfg: Config) -> tuple[int, int]:
+    return _preprocessor(cfg).get('size') or pipeline_size(cfg)
 
 
 def set_backbone(cfg: Config, source: Source) -> None:
@@ -68,7 +64,7 @@ def set_backbone(cfg: Config, source: Source) -> None:
     model, old = cfg.model, cfg.model.backbone
     model.backbone = dict(
         source.backbone,
-        out_indices=_out_indices(old, source.backbone['num_layers']),
+        out_indices=_out_indices(old, source.args['depth']),
         **{key: old[key] for key in _TRAINING_ARGS if key in old},
     )
     for key in ('pretrained', 'init_cfg'):
@@ -77,15 +73,15 @@ def set_backbone(cfg: Config, source: Source) -> None:
 
     if task_of(cfg) != SEGMENTATION:
         _pool_patches(model)
-    _set_width(model, source.backbone['embed_dims'])
+    _set_width(model, source.args['embed_dim'])
     preprocessor = _preprocessor(cfg)
     preprocessor.pop('rgb_to_bgr', None)
     is_bgr = not ModelSpec.from_config(cfg, splits=['train']).is_rgb
     preprocessor[
         'bgr_to_rgb' if task_of(cfg) == SEGMENTATION else 'to_rgb'
     ] = is_bgr
-    if source.mean is not None:
-        preprocessor.update(mean=source.mean, std=source.std)
+    for key, values in source.statistics.items():
+        preprocessor[key] = values[: source.args['in_chans']]
 
     imports = cfg.setdefault('custom_imports', {}).get('imports') or []
     imports = [imports] if isinstance(imports, str) else list(imports)
@@ -107,17 +103,6 @@ def check_learning_rate(cfg: Config) -> None:
             'configs/_base_/converted.py.',
             stacklevel=2,
         )
-
-
-def set_mixers(
-    cfg: Config, source: Source, layer: Mapping[str, Any], keep: set[int]
-) -> None:
-    backbone = {**cfg.model.backbone, **source.backbone}
-    mixers = [
-        backbone['attn_cfg'] if index in keep else layer
-        for index in range(backbone['num_layers'])
-    ]
-    cfg.model.backbone = dict(backbone, attn_cfg=mixers if keep else layer)
 
 
 def set_teacher(cfg: Config, teacher: Any, checkpoint: Path) -> None:
@@ -148,10 +133,11 @@ def _preprocessor(cfg: Config) -> Any:
 
 def _out_indices(backbone: Mapping[str, Any], depth: int) -> list[int]:
     """Scale the config's ``out_indices`` to the source's depth."""
-    indices = backbone.get('out_indices', -1)
+    indices = backbone.get('out_indices')
     if not isinstance(indices, Sequence):
-        indices = [indices]
-    old_depth = backbone.get('num_layers')
+        indices = [-1 if indices is None else indices]
+    timm_args = backbone.get('model_args') or {}
+    old_depth = backbone.get('num_layers', timm_args.get('depth'))
     if not isinstance(old_depth, int):  # The indices count stages.
         old_depth = max(max(indices) + 1, -min(indices))
     fractions = [(index % old_depth + 1) / old_depth for index in indices]
@@ -197,15 +183,15 @@ def _set_width(model: Any, width: int) -> None:
 def build_model(cfg: Config) -> Any:
     """Build the model and run it once, to fail before the slow fit."""
     model = revert_sync_batchnorm(MODELS.build(copy.deepcopy(cfg.model)))
-    backbone = cfg.model.backbone
-    shape = backbone.get('in_channels', 3), *backbone.img_size
+    backbone = model.backbone
+    shape = backbone.in_channels, *backbone.vit.patch_embed.img_size
     try:
         model.eval()(torch.zeros(1, *shape), mode='predict')
     except Exception as error:  # Heads raise many kinds of error.
         raise ValueError(
             "The config's neck or head cannot read this backbone, whose "
-            f'outputs are {len(model.backbone.out_indices)} maps of '
-            f'{backbone.embed_dims} channels at one stride, without a class '
+            f'outputs are {len(backbone.widths)} maps of '
+            f'{backbone.widths[0]} channels at one stride, without a class '
             f'token ({error!r}).'
         ) from error
     return model

@@ -437,3 +437,13 @@ def test_pairwise_masks_and_biases_are_refused():
             call()
     with pytest.raises(ValueError, match='cannot add a bias'):
         model(x, src_key_padding_mask=torch.full((2, 5), -0.5))
+
+
+def test_kept_attention_stays_and_a_wrong_index_changes_nothing():
+    model = nn.Sequential(*[nn.TransformerEncoderLayer(8, 2) for _ in 'abc'])
+    before = [block.self_attn for block in model]
+    for keep in [3], [-1], 'all', 1:
+        with pytest.raises(ValueError, match='modules from 0 to 2'):
+            replace_attention(model, keep=keep)
+    replace_attention(model, keep=[0, 2])
+    assert [x.self_attn in before for x in model] == [True, False, True]

@@ -2,178 +2,96 @@
 
 import json
 from collections.abc import Mapping
-from functools import cached_property
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from torch import Tensor
 
 from mmdicattn.checkpoint.reading import read_checkpoint
+from mmdicattn.models.encoder.source import _fetch_config
 
 from .source import Tensors
 
 # These are in order of preference. An index lists the shards of a large model.
-_WEIGHT_FILES = (
-    'model.safetensors',
-    'model.safetensors.index.json',
-    'pytorch_model.bin',
-    'pytorch_model.bin.index.json',
-)
+_WEIGHT_FILES = [
+    name + suffix
+    for name in ('model.safetensors', 'pytorch_model.bin')
+    for suffix in ('', '.index.json')
+]
 _LFS_POINTER = b'version https://git-lfs'
 
 
 class Folder:
-    """A local folder with a config.json and weights."""
+    """A model's files. With a ``repo``, they are downloaded as needed."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, path: Path, repo: str | None = None) -> None:
+        self.path, self.repo = path, repo
 
-    def read_json(self, name: str) -> dict[str, Any]:
-        path = self._require(name)
+    @classmethod
+    def on_hub(cls, name: str) -> 'Folder':
+        repo, _, revision = name.partition('@')
         try:
-            data = json.loads(path.read_bytes())
+            return cls(_fetch_config(repo, revision or None)[0], repo)
         except ValueError as error:
-            raise ValueError(
-                f'{path} is truncated or damaged ({error}).'
-            ) from error
-        if not isinstance(data, dict):
-            raise ValueError(f'{path} holds no JSON object.')
-        return data
+            raise not_fetched(name, error.__cause__ or error) from error
+
+    def find(self, *names: str) -> Path | None:
+        """Return the first that exists, preferring those already here."""
+        for name in sorted(names, key=lambda x: not (self.path / x).is_file()):
+            if self.repo:
+                self._download(self.repo, name)
+            if Path(name).name == name and (self.path / name).is_file():
+                return self.path / name
+        return None
+
+    def require(self, *names: str) -> Path:
+        if path := self.find(*names):
+            return path
+        raise FileNotFoundError(f'{self.repo or self.path} has no {names[0]}.')
 
     def read_tensors(self) -> Tensors:
-        first = next(filter(self.find, _WEIGHT_FILES), None)
-        if first is None:
-            raise self._missing_error('model.safetensors or pytorch_model.bin')
-        names = [first]
-        if first.endswith('.json'):
-            shards = self.read_json(first).get('weight_map')
-            if not isinstance(shards, dict):
-                raise ValueError(f'{first} has no weight_map.')
-            names = sorted({str(name) for name in shards.values()})
-        tensors: Tensors = {}
-        for path in [self._require(name) for name in names]:
-            tensors.update(read_weights(path)[0])
-        return tensors
+        paths = [self.require(*_WEIGHT_FILES)]
+        if paths[0].suffix == '.json':
+            shards = set(read_json(paths[0])['weight_map'].values())
+            paths = [self.require(name) for name in sorted(shards)]
+        return {k: v for x in paths for k, v in read_weights(x)[0].items()}
 
-    def _require(self, name: str) -> Path:
-        if Path(name).name != name or (path := self.find(name)) is None:
-            raise self._missing_error(name)
-        return path
+    def _download(self, repo: str, name: str) -> None:
+        import huggingface_hub as hub
 
-    def find(self, name: str) -> Path | None:
-        path = Path(self.name, name)
-        return path if path.is_file() else None
-
-    def find_optional(self, name: str) -> Path | None:
-        """Return None only if the model is known to lack the file."""
-        return self.find(name)
-
-    def _missing_error(self, name: str) -> Exception:
-        return FileNotFoundError(f'The folder {self.name} has no {name}.')
-
-
-class HubFolder(Folder):
-    """One commit of a model on the hub, whose files come as they are needed.
-
-    If the hub does not answer the first request, only the cache is used.
-    """
-
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-        self._hub = import_optional('huggingface_hub')
-        self._errors = import_optional('huggingface_hub.utils')
-        self._repo = name.partition('@')[0]
-        self._failure: Exception | None = None
-
-    @cached_property
-    def _revision(self) -> str | None:
-        """Return the commit, or without the hub the name that was given."""
-        hub, errors = self._hub, self._errors
-        file = self._repo, 'config.json'
-        revision = self.name.partition('@')[2] or None
+        commit = self.path.name
+        # The cache also remembers the files that the hub lacks.
+        if hub.try_to_load_from_cache(repo, name, revision=commit) is not None:
+            return
         try:
-            # This asks once, where a download would retry for minutes.
-            hub.get_hf_file_metadata(hub.hf_hub_url(*file, revision=revision))
-            path = hub.hf_hub_download(*file, revision=revision)
-            return Path(path).parent.name
-        except errors.EntryNotFoundError:
-            raise self._missing_error('config.json') from None
-        except errors.RevisionNotFoundError:
-            raise FileNotFoundError(
-                f'{self._repo} has no revision {revision!r} on the hub.'
-            ) from None
+            hub.hf_hub_download(repo, name, revision=commit)
         except Exception as error:  # The error types vary with the version.
-            self._failure = error
-        return revision
-
-    def find(self, name: str) -> Path | None:
-        revision = self._revision
-        try:
-            return Path(
-                self._hub.hf_hub_download(
-                    self._repo,
-                    name,
-                    revision=revision,
-                    local_files_only=self._failure is not None,
-                )
-            )
-        except self._errors.LocalEntryNotFoundError as error:
-            if self._failure is not None:  # The cache may hold another format.
-                return None
-            self._failure = error
-        except self._errors.EntryNotFoundError:
-            return None
-        except Exception as error:
-            self._failure = error
-        raise self._missing_error(name) from self._failure
-
-    def find_optional(self, name: str) -> Path | None:
-        path = self.find(name)
-        if path is None and self._failure is not None:
-            # The cache remembers the files that the hub said it lacks.
-            cached = self._hub.try_to_load_from_cache
-            if cached(self._repo, name, revision=self._revision) is None:
-                raise self._missing_error(name)
-        return path
-
-    def _missing_error(self, name: str) -> Exception:
-        errors, failure = self._errors, self._failure
-        if failure is None:
-            return FileNotFoundError(f'{self.name} on the hub has no {name}.')
-        if isinstance(failure, errors.GatedRepoError):
-            return ValueError(
-                'The model is gated. Ask for access on its page of the '
-                'Hugging Face hub, and log in with `hf auth login`.'
-            )
-        unknown = errors.RepositoryNotFoundError, errors.HFValidationError
-        if isinstance(failure, unknown):
-            return FileNotFoundError(
-                f'{self.name} is not a file, a folder or a model on the '
-                'Hugging Face hub. Check the spelling, or log in with '
-                '`hf auth login` if the model is private.'
-            )
-        cause = str(failure.__cause__ or failure).strip().partition('\n')[0]
-        return FileNotFoundError(
-            f'{self.name} is not a file or a folder, and its {name} is not '
-            f'cached and cannot be fetched from the Hugging Face hub ({cause})'
-            '. Check the name and the connection, or give a local folder.'
-        )
+            cause = error if hasattr(error, 'response') else error.__cause__
+            response = getattr(cause, 'response', None)
+            if getattr(response, 'status_code', None) != 404:
+                raise not_fetched(f'{repo}/{name}', error) from error
 
 
-def import_optional(module: str) -> ModuleType:
+def not_fetched(name: str, error: BaseException) -> FileNotFoundError:
+    cause = str(error).strip().partition('\n')[0]
+    return FileNotFoundError(
+        f'{name} is not a file or a folder, and cannot be fetched from '
+        f'Hugging Face ({cause}). Check the name and the connection, log in '
+        'with `hf auth login` if the model is gated, or give a local folder.'
+    )
+
+
+def read_json(path: Path) -> dict[str, Any]:
     try:
-        return import_module(module)
-    except ImportError as error:
-        raise ValueError(
-            f'Reading it needs {module.split(".")[0]} ({error}). Install it '
-            'with: pip install huggingface_hub safetensors timm'
-        ) from error
+        return dict(json.loads(path.read_bytes()))
+    except ValueError as error:
+        raise _damaged(path, error) from error
 
 
 def read_weights(path: Path) -> tuple[Tensors, Mapping[str, Any]]:
     """Return a file's tensors, and the meta that mmengine saved with them."""
+    import safetensors.torch
+
     with path.open('rb') as file:
         if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
             raise ValueError(
@@ -181,7 +99,10 @@ def read_weights(path: Path) -> tuple[Tensors, Mapping[str, Any]]:
                 '`git lfs pull` in its folder.'
             )
     if path.suffix == '.safetensors':
-        return _read_safetensors(path), {}
+        try:
+            return safetensors.torch.load_file(path), {}
+        except safetensors.SafetensorError as error:
+            raise _damaged(path, error) from error
     checkpoint = read_checkpoint(str(path.absolute()))
     nested = (checkpoint.get(key) for key in ('state_dict', 'model'))
     saved = next((x for x in nested if isinstance(x, Mapping)), checkpoint)
@@ -196,11 +117,5 @@ def read_weights(path: Path) -> tuple[Tensors, Mapping[str, Any]]:
     return tensors, meta if isinstance(meta, Mapping) else {}
 
 
-def _read_safetensors(path: Path) -> Tensors:
-    try:
-        return import_optional('safetensors.torch').load_file(path)
-    except import_optional('safetensors').SafetensorError as error:
-        raise ValueError(
-            f'{path} is truncated or damaged ({error}). Delete it, and copy '
-            'or download it again.'
-        ) from error
+def _damaged(path: Path, error: Exception) -> ValueError:
+    return ValueError(f'{path} is truncated or damaged ({error}).')
