@@ -261,7 +261,9 @@ def test_fine_tuning_a_converted_model_still_distils(trained, new_config):
     )
     cfg = new_config('--from', 'work_dirs/converted/weights.pth', '--crop', 32)
     assert cfg.optim_wrapper.optimizer.lr == 2.5e-5
-    train(2, 'default_hooks.logger.interval=1')
+    quick = [x for x in QUICK if not x.startswith('model.backbone.')]
+    steps = 'train_cfg.max_iters=2', 'default_hooks.logger.interval=1'
+    cli('train', 'my.py', *quick, *steps)
     assert logged('work_dirs/my')[0]['loss_distill'] > 0
 
 
