@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         PointMAE,
         PointNet2,
         TimmEncoder,
+        TimmViT,
     )
     from .models.replace import replace_attention
     from .runtime.load import load
@@ -42,6 +43,7 @@ __all__ = [
     'RVT',
     'SelfAttention',
     'TimmEncoder',
+    'TimmViT',
     '__version__',
     'convert',
     'export',
@@ -62,6 +64,7 @@ _NAMES_BY_MODULE = {
         'PointNet2',
         'RVT',
         'TimmEncoder',
+        'TimmViT',
     ],
     'models.replace': ['replace_attention'],
     'runtime.load': ['load'],

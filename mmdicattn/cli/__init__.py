@@ -27,6 +27,10 @@ __all__ = ['main']
 # Each function declares a command's arguments, and sets `run` to the function
 # that takes them as keywords.
 _COMMANDS = {
+    'fit': (
+        training.fit_command,
+        'train and score a model on your own images',
+    ),
     'new-config': (
         training.new_config_command,
         'write a config for your own images',

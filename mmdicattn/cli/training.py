@@ -27,9 +27,38 @@ _TEST_USAGE = '[CONFIG] CHECKPOINT [IMAGES [MASKS]]'
 def new_config_command(parser: ArgumentParser) -> None:
     parser.set_defaults(run=workflow('new_config'))
     add = parser.add_argument
+    add('--out', type=Path, required=True, help='the config to write')
+    add(
+        '--minutes',
+        type=float,
+        help='size the training to take so long on this machine',
+    )
+    _data_arguments(parser)
+    _model_arguments(parser)
+
+
+def fit_command(parser: ArgumentParser) -> None:
+    parser.set_defaults(run=workflow('fit'))
+    add = parser.add_argument
+    add(
+        '--minutes',
+        type=float,
+        default=2,
+        help='how long to train (%(default)s)',
+    )
+    add(
+        '--out-dir',
+        type=Path,
+        help='for the model and its report (work_dirs/fit)',
+    )
+    _data_arguments(parser)
+    _model_arguments(parser)
+
+
+def _data_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
     add('images', type=Path, help='their folder, or one of class folders')
     add('masks', type=Path, nargs='?', help='their folder, if it is another')
-    add('--out', type=Path, required=True, help='the config to write')
     add(
         '--classes',
         type=Path,
@@ -105,27 +134,32 @@ def new_config_command(parser: ArgumentParser) -> None:
         "the part of a file's name that a video's frames share",
     )
 
-    start = parser.add_mutually_exclusive_group().add_argument
-    start(
+
+def _model_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        '--encoder',
+        metavar='NAME',
+        help='a timm model, by name, hf-hub: name or folder (DINOv2-S)',
+    )
+    add(
         '--from',
         dest='checkpoint',
         type=Path,
         metavar='CHECKPOINT',
         help='fine-tune its backbone under a new head',
     )
-    start(
-        '--model',
-        choices=['xs', 't', 's', 'b'],
-        default='t',
-        help='the size to train from scratch; xs suits a CPU (%(default)s)',
-    )
     add(
         '--backbone',
         choices=['vit', 'pyramid'],
-        default='vit',
-        help='the one to train from scratch; the pyramid learns more in the '
-        'same time, and has no size b (%(default)s)',
+        help='train this from scratch instead; the pyramid learns faster',
     )
+    add(
+        '--model',
+        choices=['xs', 't', 's', 'b'],
+        help='its size (t); xs suits a CPU, and only the ViT has b',
+    )
+    device_argument(parser)
     add('--crop', type=count, metavar='PIXELS', help='the side to train on')
     scale_argument(
         parser,

@@ -5,6 +5,7 @@ from typing import Any
 
 from mmpretrain.datasets import BaseDataset
 
+from mmdicattn.engine.views import ViewsMixin
 from mmdicattn.io.folders import (
     Rule,
     canonical,
@@ -17,15 +18,15 @@ from mmdicattn.registry import DATASETS
 
 
 @DATASETS.register_module()
-class ImageFolder(BaseDataset):
+class ImageFolder(ViewsMixin, BaseDataset):
     """Images in ``data_root/CLASS``, at any depth below it.
 
     Args:
         data_root: The folder of the class folders.
         ann_file: A list of the images to use. Defaults to all.
         exclude: A list of the images to leave out, such as the validation's.
-        **kwargs: Those of mmpretrain's ``BaseDataset``. ``classes`` defaults
-            to the folders' names in sorted order.
+        **kwargs: ``views``, and those of mmpretrain's ``BaseDataset``.
+            ``classes`` defaults to the folders' names in sorted order.
     """
 
     # check-data replaces this, to continue after a problem.

@@ -69,7 +69,7 @@ class ExactResumeHook(Hook):
     def before_train_iter(self, runner: Runner, **_: Any) -> None:
         # A trailing 0 changes no seed, so rank 0 keeps the shared one.
         rank = runner.rank if self._seeds_by_rank else 0
-        seed = _reseed(_MODEL, runner.seed, runner.iter, rank)
+        seed = reseed(_MODEL, runner.seed, runner.iter, rank)
         if torch.cuda.is_initialized():
             torch.cuda.manual_seed(seed)
 
@@ -98,7 +98,7 @@ def _is_seekable(loader: Any) -> bool:
     )
 
 
-def _reseed(*key: int) -> int:
+def reseed(*key: int) -> int:
     """Seed Python, NumPy and torch on the CPU, and return the seed."""
     seed = int(np.random.SeedSequence(key).generate_state(1)[0])
     random.seed(seed)
@@ -115,7 +115,7 @@ class _SeededBatches(Dataset):
         self._key = key
 
     def __getitem__(self, step: Step) -> Any:
-        _reseed(*self._key, step[0])
+        reseed(*self._key, step[0])
         return self._collate([self._dataset[index] for index in step[1]])
 
 

@@ -18,12 +18,13 @@ from mmdicattn.compat.pretrained import require_shared_weights
 from mmdicattn.compat.stock_runner import NeedsOurRunner
 from mmdicattn.inference.configs import DETECTION, task_of
 from mmdicattn.inference.spec import ModelSpec
+from mmdicattn.models.encoder import TimmEncoder
 from mmdicattn.ranks import on_first_rank
 from mmdicattn.registry import HOOKS
 
 from .helpers import checkpointed_model, unwrap_model
 from .param_groups import split_groups
-from .run_identity import data_identity, differences
+from .run_identity import data_identity, differences, was_trained_on
 
 _NEW_RUN = 'To start a new run, drop --resume or give another --work-dir.'
 
@@ -44,6 +45,11 @@ class CheckpointFitHook(NeedsOurRunner):
         if isinstance(runner._train_loop, BaseLoop):
             dataset = runner.train_dataloader.dataset
             self._train_data = on_first_rank(lambda: data_identity(dataset))
+            _check_encoder_input(runner)
+            _record_encoder(runner)
+
+    def before_train(self, runner: Runner) -> None:
+        _record_encoder(runner)  # Its weights' commit is known by now.
 
     def before_save_checkpoint(
         self, runner: Runner, checkpoint: dict[str, Any]
@@ -82,6 +88,13 @@ class CheckpointFitHook(NeedsOurRunner):
         spec, trained = _spec_of(runner, meta), ModelSpec.from_checkpoint(meta)
         if spec and not resumes:
             spec.check_same_input(trained, name)
+        if not resumes and on_first_rank(
+            lambda: was_trained_on(meta, running.dataloader.dataset)
+        ):
+            runner.logger.warning(
+                f'{name} was trained on some of these samples, so its scores '
+                'on new data will be lower.'
+            )
         if resumes and (data := self._train_data):
             found = chain(
                 differences(runner, meta, data), _other_bands(trained, spec)
@@ -116,6 +129,37 @@ class ClassCountHook(Hook):
                 f'batch of {loader.batch_size} in each process. Lower '
                 'train_dataloader.batch_size.'
             )
+
+
+def _encoder_of(runner: Runner) -> TimmEncoder | None:
+    backbone = getattr(unwrap_model(runner), 'backbone', None)
+    return backbone if isinstance(backbone, TimmEncoder) else None
+
+
+def _record_encoder(runner: Runner) -> None:
+    """Let the config that checkpoints store be built without any hub."""
+    settings = (runner.cfg.get('model') or {}).get('backbone')
+    if settings and (encoder := _encoder_of(runner)):
+        settings.update(encoder.source)
+
+
+def _check_encoder_input(runner: Runner) -> None:
+    encoder = _encoder_of(runner)
+    if not (encoder and encoder.mean and (spec := _spec_of(runner, {}))):
+        return
+    mean, std, is_rgb = spec.normalisation
+    given = [mean or [0] * 3, std or [1] * 3]
+    if not is_rgb and not spec.bands.dtype:
+        raise ValueError(
+            "TimmEncoder takes RGB. Set the data preprocessor's bgr_to_rgb, "
+            'or in mmpretrain its to_rgb, to True.'
+        )
+    if given != [[*encoder.mean], [*(encoder.std or ())]]:
+        raise ValueError(
+            f'The data preprocessor has mean={given[0]} and std={given[1]}. '
+            'Give model.backbone the same, so that it can undo them and apply '
+            "its weights' own, or mean=None to take its input as it is."
+        )
 
 
 def _other_bands(*specs: ModelSpec | None) -> Iterator[str]:

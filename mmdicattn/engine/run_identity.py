@@ -33,8 +33,9 @@ _LABEL_KEYS = 'gt_label', 'instances', 'label_map', 'reduce_zero_label'
 # A model's settings that change how it starts, trains or runs, and not what
 # its weights mean. A key that contains one of these words counts.
 _FREE_SETTING = re.compile(
-    'backend|batch_augments|channels_last|drop|frozen|fused_attention|init_cfg'
-    '|loss|norm_eval|pretrained|sampler|steps|test_cfg|topk|train_cfg|with_cp'
+    'backend|batch_augments|cache|channels_last|drop|frozen|fused_attention'
+    '|init_cfg|loss|norm_eval|pretrained|sampler|steps|test_cfg|topk'
+    '|train_cfg|with_cp'
 )
 
 
@@ -91,6 +92,16 @@ def differences(
             yield 'it was trained on samples that are now for validation'
     if meta.get('iter', 0) >= runner.max_iters:
         yield 'the training data has changed, and it has no steps left'
+
+
+def was_trained_on(meta: Mapping[str, Any], dataset: Any) -> bool:
+    """Whether the dataset has one of the checkpoint's probes."""
+    saved = (meta.get('train_data') or {}).get('probes', [])
+    probes = {tuple(probe) for probe in saved}
+    names = [name for name, _ in probes]
+    return bool(
+        probes and probes.intersection(_probes(_by_name(dataset), names))
+    )
 
 
 def _model_differences(

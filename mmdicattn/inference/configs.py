@@ -51,7 +51,12 @@ def scored_split(cfg: Mapping[str, Any]) -> str:
     if 'scored_split' in cfg:
         return cfg['scored_split']
     val, test = (
-        dict(_first_dataset(cfg, split), pipeline=None, test_mode=None)
+        dict(
+            _first_dataset(cfg, split),
+            pipeline=None,
+            test_mode=None,
+            indices=None,
+        )
         for split in ('val', 'test')
     )
     return 'validation' if val == test else 'test'

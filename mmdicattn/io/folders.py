@@ -84,10 +84,13 @@ def find_split(
     return split, problems
 
 
-def list_line(name: str) -> str:
-    """Write a name as a split's list takes it, whatever its characters."""
-    is_plain = name.isprintable() and name == name.strip()
-    return name if is_plain else json.dumps(name)
+def list_text(names: Iterable[str]) -> str:
+    """Write a split's list, whatever the characters of its names."""
+    lines = (
+        x if x.isprintable() and x == x.strip() else json.dumps(x)
+        for x in names
+    )
+    return ''.join(f'{line}\n' for line in lines)
 
 
 def other_files(root: Path) -> list[str]:

@@ -4,6 +4,7 @@ from .encoder import TimmEncoder
 from .points import PCT, PointCNN, PointMAE, PointNet2
 from .pooling import AdditiveAttentionPooling
 from .pyramid import DicAttnPyramid
+from .replace import TimmViT
 from .rvt import RVT
 from .vit import DicAttnViT
 
@@ -17,4 +18,5 @@ __all__ = [
     'PointNet2',
     'RVT',
     'TimmEncoder',
+    'TimmViT',
 ]

@@ -32,7 +32,7 @@ ARCHS: dict[str, dict[str, Any]] = dict(
     s=dict(embed_dims=(64, 128, 256, 512), depths=(2, 4, 10, 4), mlp_ratio=3),
 )
 BATCH_NORM = MappingProxyType(dict(type='BN'))
-_RIDGE = MappingProxyType(dict(type='mmdicattn.DicAttn', coder='ridge'))
+RIDGE = MappingProxyType(dict(type='mmdicattn.DicAttn', coder='ridge'))
 _STAGES = 4
 
 
@@ -72,7 +72,7 @@ class DicAttnPyramid(CheckedModule):
         self,
         arch: str | Cfg = 't',
         in_channels: int = 3,
-        attn_cfg: Cfg | Sequence[Cfg | None] | None = _RIDGE,
+        attn_cfg: Cfg | Sequence[Cfg | None] | None = RIDGE,
         stem_stride: int = 4,
         out_indices: int | Sequence[int] = (0, 1, 2, 3),
         norm_cfg: Cfg = BATCH_NORM,

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import mmengine
 from mmengine.config import Config
@@ -139,6 +140,12 @@ def _build(cfg: Config, log: StartLog) -> Runner:
         def build_logger(self, *args: Any, **kwargs: Any) -> Any:
             log.attach(logger := super().build_logger(*args, **kwargs))
             return logger
+
+        def build_visualizer(self, settings: Any = None) -> Any:
+            # One of the same name would be reused, with its earlier folder.
+            if isinstance(settings, Mapping):
+                settings = {**settings, 'name': uuid4().hex}
+            return super().build_visualizer(settings)
 
     name = cfg.get('runner_type', 'Runner')
     kind = mmengine.RUNNERS.get(name) if isinstance(name, str) else name

@@ -8,6 +8,7 @@ from typing import Any
 
 from mmseg.datasets import BaseSegDataset, LoadAnnotations
 
+from mmdicattn.engine.views import ViewsMixin
 from mmdicattn.io.encoding import Encoding
 from mmdicattn.io.folders import Rule, find_split
 from mmdicattn.io.problems import BadData, raise_problems
@@ -18,7 +19,7 @@ _MAX_HEADERS = 512
 
 
 @DATASETS.register_module()
-class SegFolder(BaseSegDataset):
+class SegFolder(ViewsMixin, BaseSegDataset):
     """Pairs images and masks by name, whatever their extensions.
 
     Its pipeline reads them with ``LoadImage`` and ``LoadMask``.
@@ -33,9 +34,9 @@ class SegFolder(BaseSegDataset):
             below their folders, such as ``('*.jpg', '*_mask.png')``. A pair's
             stars stand for the same text. The folders may be one.
         exclude: A list of the images to leave out, such as the validation's.
-        **kwargs: Those of mmseg's ``BaseSegDataset``: ``data_prefix`` for
-            the folders, ``metainfo`` for the classes and their palette, and
-            ``ann_file`` for a list of the images to use.
+        **kwargs: ``views``, and those of mmseg's ``BaseSegDataset``:
+            ``data_prefix`` for the folders, ``metainfo`` for the classes and
+            their palette, and ``ann_file`` for a list of the images to use.
     """
 
     # check-data replaces this, to continue after a problem.

@@ -1,12 +1,8 @@
 """``mmdicattn demo``: train a small Segmenter on generated scenes."""
 
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import (
     ExitStack,
-    contextmanager,
-    redirect_stderr,
-    redirect_stdout,
 )
 from itertools import chain
 from pathlib import Path
@@ -17,11 +13,8 @@ import numpy as np
 import torch.nn.functional as F
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from mmengine.hooks import Hook
-from mmengine.runner import Runner, find_latest_checkpoint
+from mmengine.runner import find_latest_checkpoint
 from PIL import Image, ImageDraw
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 from torch import Tensor
 
 from mmdicattn.inference.predictor import Predictor
@@ -30,6 +23,7 @@ from mmdicattn.layers import DicAttn
 from mmdicattn.runtime.config import load_config
 from mmdicattn.runtime.device import choose_device
 from mmdicattn.runtime.load import load
+from mmdicattn.runtime.progress import ProgressHook, progress_instead_of_log
 from mmdicattn.runtime.runner import running
 from mmdicattn.shipped import SHIPPED
 
@@ -88,9 +82,9 @@ def demo(
             metainfo=dict(classes=CLASSES, palette=PALETTE),
         )
     log, figure = work_dir / 'demo.log', work_dir / 'demo.png'
-    with _progress_instead_of_log(writer, log) as progress:
+    with progress_instead_of_log(writer, log) as progress:
         with running(cfg, 'train', device) as runner:
-            runner.register_hook(progress)
+            runner.register_hook(ProgressHook(progress))
             runner.train()
         checkpoint = find_latest_checkpoint(cfg.work_dir)
         predictor = load(checkpoint, cfg, device=device)
@@ -163,45 +157,6 @@ def _write_scenes(writer: Writer, scenes: list[list[Path]], seed: int) -> None:
             if not writer.is_own(path):
                 with writer.file(path) as partial:
                     Image.fromarray(array).save(partial, 'PNG')
-
-
-class _ProgressHook(Hook):
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
-
-    def before_train(self, runner: Runner) -> None:
-        self._task = self._progress.add_task(
-            'Training', total=runner.max_iters, completed=runner.iter
-        )
-
-    def after_train_iter(self, runner: Runner, **_: Any) -> None:
-        self._progress.advance(self._task)
-
-
-@contextmanager
-def _progress_instead_of_log(
-    writer: Writer, log: Path
-) -> Iterator[_ProgressHook]:
-    """Send all output to ``log``, and yield the hook that draws the bar."""
-    progress = Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        console=Console(file=sys.stderr),
-        redirect_stdout=False,
-        redirect_stderr=False,
-    )
-    stack = ExitStack()
-    partial = stack.enter_context(writer.file(log))
-    try:
-        with (
-            progress,
-            partial.open('w', buffering=1, encoding='utf-8') as file,
-            redirect_stdout(file),
-            redirect_stderr(file),
-        ):
-            yield _ProgressHook(progress)
-    finally:
-        stack.close()  # It keeps the log of a failed run too.
 
 
 def _predict(

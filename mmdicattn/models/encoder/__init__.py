@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from mmdicattn.compat.pretrained import CheckedModule
 from mmdicattn.ops.modes import is_eager
+from mmdicattn.ops.onednn import faster_products
 from mmdicattn.ranks import on_first_rank
 from mmdicattn.registry import MODELS
 from mmdicattn.validation import (
@@ -44,6 +45,7 @@ class TimmEncoder(CheckedModule):
             last four strides, or to four evenly spaced blocks of a ViT.
         pooled: Return the model's own (B, C) embedding in place of maps.
         with_image: Return the images too, before the maps.
+        zoom: Enlarge the images by this factor, for finer maps at more cost.
         in_channels: The weights see the first three bands as RGB, and fewer
             are repeated. Further bands start with a weight of zero.
         mean, std: Those of the data preprocessor, in RGB. They are undone,
@@ -57,7 +59,7 @@ class TimmEncoder(CheckedModule):
     Attributes:
         source: The first three arguments, in a form that needs no file to be
             built, and with the weights' commit once they are loaded.
-        widths, strides: Those of what it returns.
+        widths, strides: Those of what it returns, before the zoom.
 
     Example:
         >>> encoder = TimmEncoder('resnet18', pretrained=False)
@@ -73,6 +75,7 @@ class TimmEncoder(CheckedModule):
         out_indices: int | Sequence[int] | None = None,
         pooled: bool = False,
         with_image: bool = False,
+        zoom: float = 1,
         in_channels: int = 3,
         mean: Sequence[float] | None = MEAN,
         std: Sequence[float] | None = STD,
@@ -89,12 +92,15 @@ class TimmEncoder(CheckedModule):
             raise ValueError(
                 f'cache_mib must be 0 or more, got {cache_mib!r}.'
             )
+        if not (is_finite(zoom) and 0.1 <= zoom <= 16):
+            raise ValueError(f'zoom must be from 0.1 to 16, got {zoom!r}.')
         self.source = _resolve(str(model_name), model_args or {}, pretrained)
         name, args = self.source['model_name'], self.source['model_args']
         self.layout = layout = read_layout(name, args)
         self.out_indices = indices = layout.indices(out_indices)
         self.in_channels, self.mean, self.std = in_channels, mean, std
         self.pooled, self.with_image, self.frozen = pooled, with_image, frozen
+        self.zoom = zoom
         self.widths = [layout.widths[index] for index in indices]
         self.strides = [layout.strides[index] for index in indices]
         if pooled:
@@ -134,7 +140,7 @@ class TimmEncoder(CheckedModule):
         caches = self.frozen and self._has_trained and self.cache.mib
         if caches and is_eager(images) and not images.requires_grad:
             weights = [*self.parameters(), *self.buffers()]
-            outs = self.cache.get(self._encode, weights, images)
+            outs = self.cache.get(self._encode, weights, self.zoom, images)
         else:
             outs = self._encode(images)
         return (images, *outs) if self.with_image else tuple(outs)
@@ -145,13 +151,19 @@ class TimmEncoder(CheckedModule):
         return self
 
     def _encode(self, images: Tensor) -> list[Tensor]:
-        stride = self.strides[-1]
+        # An exported graph computes sizes in integers.
+        stride, zoom = self.strides[-1], round(100 * self.zoom)
         size = self.layout.fixed_size or [
-            torch.sym_max((side + stride // 2) // stride, 1) * stride
+            torch.sym_max((side * zoom + 50 * stride) // (100 * stride), 1)
+            * stride
             for side in images.shape[2:]
         ]
         x = F.interpolate(images, size, mode='bilinear')
-        outs = self.network(self.bands(x.movedim(1, 3)).movedim(3, 1))
+        learns = torch.is_grad_enabled() and (
+            x.requires_grad or not self.frozen
+        )
+        with torch.set_grad_enabled(learns), faster_products(x):
+            outs = self.network(self.bands(x.movedim(1, 3)).movedim(3, 1))
         return [outs] if self.pooled else list(outs)
 
     def _build(self, name: str, pretrained: bool) -> Any:

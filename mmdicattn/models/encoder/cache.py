@@ -1,7 +1,7 @@
 """A frozen encoder's features, computed once for each distinct input."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -33,6 +33,7 @@ class FeatureCache:
         self,
         encode: Callable[[Tensor], Maps],
         weights: Sequence[Tensor],
+        settings: Hashable,
         images: Tensor,
     ) -> list[Tensor]:
         """Return ``encode(images)``.
@@ -44,7 +45,7 @@ class FeatureCache:
         model = self._digest.get(lambda *x: _digest(x), weights, ())
         found = []
         for image, pixels in zip(images, images.cpu(), strict=True):
-            key = model, dtype, image.shape, _digest([pixels])
+            key = model, settings, dtype, image.shape, _digest([pixels])
             if (maps := self._features.get(key)) is None:
                 maps = [x.to(dtype) for x in encode(image[None])]
                 size = sum(x.nbytes for x in maps)

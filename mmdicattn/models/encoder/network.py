@@ -1,6 +1,7 @@
 """Building timm's model so that it takes any size, and gives its features."""
 
 import inspect
+from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -78,10 +79,14 @@ def build_network(
     if indices is not None and not layout.has_intermediates:
         args.update(features_only=True, out_indices=tuple(indices))
     model: Any = timm.create_model(name, **args)
-    if indices is None or not layout.has_intermediates:
+    if indices is None:
+        # The weights get the names that they have beside maps.
+        network: Any = nn.Sequential(OrderedDict(model=model))
+    elif layout.has_intermediates:
+        # features_only would leave out the final norm, without which a few of
+        # a ViT's channels drown the others.
+        network = FeatureGetterNet(model, list(indices), norm=True)
+    else:
         return model
-    # features_only would leave out the final norm, without which a few of a
-    # ViT's channels drown the others.
-    getter = FeatureGetterNet(model, list(indices), norm=True)
-    getter.pretrained_cfg = model.pretrained_cfg
-    return getter
+    network.pretrained_cfg = model.pretrained_cfg
+    return network

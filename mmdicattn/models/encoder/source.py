@@ -43,10 +43,10 @@ def find_source(name: str) -> Source:
             )
         if not known.hf_hub_id:  # timm downloads these from their authors.
             return Source(name, {}, name)
-        _, pinned = _fetch_config(known.hf_hub_id, None)
+        _, pinned = fetch_config(known.hf_hub_id, None)
         return Source(name, {}, pinned)
     if match := _ON_HUB.fullmatch(name):
-        folder, pinned = _fetch_config(*match.groups())
+        folder, pinned = fetch_config(*match.groups())
     else:
         folder = Path(name.removeprefix('local-dir:')).expanduser().absolute()
         pinned = f'local-dir:{folder}'
@@ -77,7 +77,7 @@ def find_source(name: str) -> Source:
     return Source(architecture, args, pinned)
 
 
-def _fetch_config(repo: str, revision: str | None) -> tuple[Path, str]:
+def fetch_config(repo: str, revision: str | None) -> tuple[Path, str]:
     """Return its folder and the pinned name. A cached model needs no hub."""
     import huggingface_hub as hub
 

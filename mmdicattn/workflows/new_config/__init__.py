@@ -5,9 +5,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from mmengine.config import Config
+from mmengine.device import get_device
+
 from mmdicattn.checkpoint.config import CONFIG, WEIGHTS
 from mmdicattn.io.encoding import EXIF_MODES
-from mmdicattn.io.folders import Rule, Split, class_of, list_line
+from mmdicattn.io.folders import Rule, Split, class_of, list_text
 from mmdicattn.io.lettering import printable
 from mmdicattn.io.problems import BadData
 from mmdicattn.io.raster import ReadOptions, check_bands, check_bits
@@ -15,25 +18,22 @@ from mmdicattn.io.reader import MAX_VALUES
 from mmdicattn.io.tiles import MAX_PIXELS, Shape, check_scale
 from mmdicattn.io.transforms import OPENCV_BANDS
 from mmdicattn.io.writer import Writer
-from mmdicattn.models.pyramid import ARCHS
-from mmdicattn.validation import check_choice, check_counts
+from mmdicattn.runtime.device import check_device, state_device
+from mmdicattn.validation import check_choice, check_counts, is_finite
 
-from .backbone import (
-    BACKBONES,
-    MODEL_SIZES,
-    plan_model,
-    read_pretrained,
-)
+from .backbone import choose_start, plan_model
 from .balance import Balance, plan_balance
 from .bands import plan_bands
 from .class_list import read_class_list
-from .config_text import DataPlan, config_text
+from .config_text import config_text
 from .holding_out import group_images, hold_out
 from .label_files import other_labels
 from .mask_classes import READ_MODES, infer_classes, two_classes
 from .pairing import holds_masks
+from .plans import DataPlan
+from .schedule import default_schedule, stored_schedule, timed_schedule
 from .splits import find_splits, folder_classes
-from .summary import summary
+from .summary import next_steps, summary
 from .survey import Survey
 
 __all__ = ['new_config']
@@ -63,11 +63,15 @@ def new_config(
     allow_copies: bool = False,
     flip: bool = False,
     checkpoint: str | Path | None = None,
-    backbone: str = 'vit',
-    model: str = 't',
+    encoder: str | None = None,
+    backbone: str | None = None,
+    model: str | None = None,
     crop: int | None = None,
     scale: float | None = None,
+    minutes: float | None = None,
+    device: str | None = None,
     overwrite: bool = False,
+    show_next: bool = True,
 ) -> Path:
     """Read every image and mask once, and write a config that trains on them.
 
@@ -94,13 +98,21 @@ def new_config(
         allow_copies: Accept validation images that training has too.
         flip: Train on mirror images too, if no class tells left from right.
         checkpoint: Fine-tune its backbone under a new head, as ``--from``.
-        backbone: The one to train from scratch: 'vit' (default) or 'pyramid'.
-        model: Its size: 'xs', 't' (default), 's' or, for the ViT, 'b'.
+        encoder: A pretrained model of timm, by its name, ``hf-hub:`` name or
+            folder. Defaults to DINOv2-S.
+        backbone: Train 'pyramid' or 'vit' from scratch instead.
+        model: Its size: 'xs', 't' (default), 's' or, for the ViT, 'b'. Alone,
+            it means the ViT.
         crop: The side to train on. Defaults to one that suits the images.
         scale: Train a segmenter on crops of the images resized by this
             factor, and predict in tiles. Defaults to resizing each image to
             about a crop.
-        overwrite: Whether to replace files that this call did not write.
+        minutes: Time a few steps, and size the training to take this long.
+            Defaults to a length that suits the data.
+        device: The one that will train. Defaults to a GPU if there is one.
+        overwrite: Whether to replace files that this call did not write, and
+            to time the steps again.
+        show_next: Whether to print the commands that come next.
 
     Returns:
         The config's absolute path.
@@ -136,14 +148,14 @@ def new_config(
     )
     _check_mask_flags(bool(masks), mask_flags)
     _check_split_flags(images, masks, val, lists, group_by)
-    _check_model_flags(backbone, model, checkpoint, crop)
+    _check_training_flags(crop, minutes)
+    check_device(chosen := device or get_device())
     check_bits('image_bits', image_bits)
     check_bands(bands)
 
     listed = (
         read_class_list(_absolute(classes), classes_as) if classes else None
     )
-    pretrained = read_pretrained(_absolute(checkpoint)) if checkpoint else None
     splits, rule = find_splits(
         _absolute(images),
         _absolute(masks) if masks else None,
@@ -151,11 +163,14 @@ def new_config(
         [_absolute(file) for file in lists or []],
         Rule(patterns=tuple(pairs)) if pairs else None,
     )
+    weights = _absolute(checkpoint) if checkpoint else None
+    start = choose_start(encoder, weights, backbone, model)
     writer = Writer(
         'new-config',
         [_absolute(x) for x in (classes, checkpoint, *(lists or [])) if x],
         (rule, ignore, read, threshold, exif, image_bits, bands, group_by)
-        + (classes_as, allow_copies, flip, backbone, model, crop, scale),
+        + (classes_as, allow_copies, flip, backbone, model, crop, scale)
+        + (start.encoder, minutes, chosen),
         overwrite,
         data=[path for split in splits.values() for path in _files(split)],
         listed=lambda: _read_with(checkpoint),
@@ -174,7 +189,7 @@ def new_config(
 
     survey = Survey(splits, bands, exif, threshold is not None)
     needs_picture = bool(
-        pretrained and not pretrained.trained.spec.bands.dtype
+        start.pretrained and not start.pretrained.trained.spec.bands.dtype
     )
     options, std = plan_bands(
         survey, bands and list(bands), image_bits, needs_picture
@@ -214,16 +229,27 @@ def new_config(
     )
     seen = size if scale is None else _scaled(size, scale)
     plan = plan_model(
-        pretrained, backbone, model, seen, crop, bool(masks), options, std
+        start, seen, crop, bool(masks), options, std, scale is not None
     )
     if (side := round(size[0] * balance.min_scale)) <= _MAX_SIDE:
         plan = plan._replace(side=max(plan.side, side))
+    if minutes is None:
+        schedule = default_schedule(data, plan, chosen)
+    elif writer.is_own(target) and not overwrite:
+        # Another timing would give other steps, and spoil an exact resume.
+        schedule = stored_schedule(Config.fromfile(target))
+    else:
+        state_device(device)
+        schedule = timed_schedule(data, plan, chosen, minutes)
     with writer.files(target.parent) as scratch:
-        (scratch / target.name).write_text(config_text(data, plan), 'utf-8')
+        text = config_text(data, plan, schedule)
+        (scratch / target.name).write_text(text, 'utf-8')
         if holds_out:
-            lines = [*map(list_line, held), '']
-            (scratch / val_list.name).write_text('\n'.join(lines), 'utf-8')
-    print(printable('\n'.join(summary(data, plan, size[0], out))))
+            (scratch / val_list.name).write_text(list_text(held), 'utf-8')
+    lines = summary(data, plan, schedule, size[0]) + show_next * next_steps(
+        out
+    )
+    print(printable('\n'.join(lines)))
     return target
 
 
@@ -290,16 +316,11 @@ def _check_split_flags(
         raise ValueError(f'lists takes two files, got {lists!r}.')
 
 
-def _check_model_flags(
-    backbone: str, model: str, checkpoint: str | Path | None, crop: int | None
-) -> None:
-    check_choice('backbone', backbone, BACKBONES)
-    sizes = ARCHS if backbone == 'pyramid' else MODEL_SIZES
-    check_choice('model', model, sizes)
-    if checkpoint and backbone != 'vit':
-        raise ValueError('--from brings its own backbone. Drop --backbone.')
+def _check_training_flags(crop: int | None, minutes: float | None) -> None:
     if crop is not None:
         check_counts(crop=crop)
+    if minutes is not None and not (is_finite(minutes) and minutes > 0):
+        raise ValueError(f'minutes must be a number above 0, got {minutes!r}.')
 
 
 def _scaled(size: Shape, scale: float) -> Shape:

@@ -10,14 +10,25 @@ import torch
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import MODELS, DefaultScope
 
+from mmdicattn.checkpoint.config import WEIGHTS
 from mmdicattn.inference.configs import CLOUDS
 from mmdicattn.io.raster import ReadOptions
 from mmdicattn.models.pyramid import ARCHS
 from mmdicattn.runtime.load import Trained, read_trained
-from mmdicattn.workflows.convert.outputs import WEIGHTS
+from mmdicattn.validation import check_choice
 
-_VIT, _PYRAMID = 'mmdicattn.DicAttnViT', 'mmdicattn.DicAttnPyramid'
+from .encoder import DEFAULT, named_encoder, plan_encoder
+from .plans import ENCODER, PYRAMID, VIT, ModelPlan
+
 BACKBONES = 'vit', 'pyramid'
+_ENCODER_KEYS = (
+    'type',
+    'model_name',
+    'model_args',
+    'out_indices',
+    'mean',
+    'std',
+)
 # Width, depth, patch, and the largest crops to segment and to classify.
 MODEL_SIZES = dict(
     xs=(96, 4, 8, 128, 64),
@@ -27,54 +38,92 @@ MODEL_SIZES = dict(
 )
 
 
-class ModelPlan(NamedTuple):
-    backbone: dict[str, Any]
-    widths: Sequence[int]  # Of the maps that the head reads.
-    crop: int
-    side: int  # The short side that images are scaled to.
-    aspect: int  # The scaled long side is at most this many times that.
-    preprocessing: dict[str, Any]
-    start: str  # 'scratch', 'trained' or 'converted'
-    distill: dict[str, Any] | None = None
-    is_pooled: bool = False  # Whether the backbone gives a vector.
-
-    @property
-    def is_pyramid(self) -> bool:
-        return self.backbone['type'] == _PYRAMID
-
-
 class Pretrained(NamedTuple):
     path: Path
     trained: Trained
 
 
-def read_pretrained(path: Path) -> Pretrained:
-    trained = read_trained(path)
+class Start(NamedTuple):
+    """What a model starts from: an encoder, other weights, or nothing."""
+
+    encoder: dict[str, Any] | None = None  # A TimmEncoder's settings.
+    pretrained: Pretrained | None = None
+    backbone: str = 'vit'
+    size: str = 't'
+
+
+def choose_start(
+    encoder: str | None,
+    checkpoint: Path | None,
+    backbone: str | None,
+    model: str | None,
+) -> Start:
+    """Check the flags, and find the weights that they name."""
+    flags = {
+        '--encoder': encoder,
+        '--from': checkpoint,
+        '--backbone' if backbone else '--model': backbone or model,
+    }
+    if len(given := [flag for flag, value in flags.items() if value]) > 1:
+        raise ValueError(
+            f'{given[0]} brings its own backbone. Drop {given[1]}.'
+        )
+    if backbone or model:
+        start = Start(backbone=backbone or 'vit', size=model or 't')
+        check_choice('backbone', start.backbone, BACKBONES)
+        check_choice(
+            'model',
+            start.size,
+            ARCHS if backbone == 'pyramid' else MODEL_SIZES,
+        )
+        return start
+    if not checkpoint:
+        return Start(named_encoder(str(encoder or DEFAULT)))
+    trained = read_trained(checkpoint)
     if trained.spec.task == CLOUDS or 'backbone' not in trained.cfg.model:
-        raise ValueError(f'{path} holds no backbone for images.')
-    return Pretrained(path, trained)
+        raise ValueError(f'{checkpoint} holds no backbone for images.')
+    pretrained = Pretrained(checkpoint, trained)
+    saved = trained.cfg.to_dict()['model']['backbone']
+    if saved['type'] != ENCODER:
+        return Start(pretrained=pretrained)
+    kept = {key: saved[key] for key in _ENCODER_KEYS if key in saved}
+    return Start(dict(kept, init_cfg=_init_cfg(checkpoint)), pretrained)
 
 
 def plan_model(
-    pretrained: Pretrained | None,
-    kind: str,
-    model: str,
+    start: Start,
     size: tuple[int, int],
     crop: int | None,
     segments: bool,
     bands: ReadOptions,
     std: Sequence[float] | None,
+    is_scaled: bool,
 ) -> ModelPlan:
     """``size`` is the images' median short side and long side."""
+    encoder, pretrained, kind, model = start
     if pretrained is not None:
         _check_same_bands(pretrained, bands)
-    plan = _plan_backbone(pretrained, kind, model, size, crop, segments)
+    if encoder is None:
+        plan = _plan_backbone(pretrained, kind, model, size, crop, segments)
+    else:
+        plan = plan_encoder(encoder, size, crop, segments, bands, is_scaled)
+    if encoder and pretrained:  # Refuse weights that lack a part of it.
+        backbone = dict(plan.backbone, in_channels=bands.channels)
+        _output_shapes(
+            backbone, plan.crop, pretrained.trained, pretrained.path
+        )
     if not bands.dtype:
         return plan
     order = {'bgr_to_rgb' if segments else 'to_rgb': False}
     return plan._replace(
         backbone=dict(plan.backbone, in_channels=bands.channels),
         preprocessing=dict(mean=bands.fill, std=std, **order),
+    )
+
+
+def _init_cfg(checkpoint: Path) -> dict[str, str]:
+    return dict(
+        type='Pretrained', checkpoint=str(checkpoint), prefix='backbone.'
     )
 
 
@@ -107,6 +156,7 @@ def _plan_backbone(
     # The crop is a multiple of the last map's stride.
     if pretrained is not None:
         saved = pretrained.trained.cfg.model.backbone
+        saved = {**saved, **saved.get('model_args', {})}
         stride = saved.get('patch_size', 8 * saved.get('stem_stride', 4))
     elif kind == 'pyramid':
         stride = 8 * stem_stride
@@ -122,7 +172,7 @@ def _plan_backbone(
     if kind == 'pyramid':
         return _plan_pyramid(model, stem_stride, sizes, segments)
     backbone = dict(
-        type=_VIT,
+        type=VIT,
         img_size=crop,
         patch_size=patch,
         embed_dims=width,
@@ -139,7 +189,7 @@ def _plan_pyramid(
     arch: str, stem_stride: int, sizes: tuple[int, int, int], segments: bool
 ) -> ModelPlan:
     backbone = dict(
-        type=_PYRAMID,
+        type=PYRAMID,
         arch=arch,
         attn_cfg=dict(type='mmdicattn.DicAttn', coder='ridge'),
         stem_stride=stem_stride,
@@ -159,9 +209,9 @@ def _plan_fine_tuning(
 ) -> ModelPlan:
     source = trained.cfg
     backbone = source.to_dict()['model']['backbone']
-    if backbone['type'] == _VIT:
+    if backbone['type'] == VIT:
         backbone['img_size'] = sizes[0]
-    elif backbone['type'] == _PYRAMID:
+    elif backbone['type'] == PYRAMID:
         backbone['out_indices'] = _pyramid_stages(segments)
     elif '.' not in backbone['type']:
         backbone['type'] = f'{source.default_scope}.{backbone["type"]}'
@@ -172,9 +222,7 @@ def _plan_fine_tuning(
             f'The backbone of {path} gives one vector for an image, and a '
             'segmenter needs a map.'
         )
-    backbone['init_cfg'] = dict(
-        type='Pretrained', checkpoint=str(path), prefix='backbone.'
-    )
+    backbone['init_cfg'] = _init_cfg(path)
     distill = source.to_dict().get('default_hooks', {}).get('distill')
     is_converted = bool(distill) or path.resolve().name == WEIGHTS
     start = 'converted' if is_converted else 'trained'
@@ -182,7 +230,7 @@ def _plan_fine_tuning(
     order = 'bgr_to_rgb' if segments else 'to_rgb'
     preprocessing = {'mean': mean, 'std': std, order: takes_rgb}
     extras = _locate_teacher(distill, path), len(shape) == 2
-    shapes = [*finer, shape] if backbone['type'] == _PYRAMID else [shape]
+    shapes = [*finer, shape] if backbone['type'] == PYRAMID else [shape]
     widths = [x[1] for x in shapes]
     return ModelPlan(backbone, widths, *sizes, preprocessing, start, *extras)
 

@@ -2,20 +2,15 @@
 
 from collections.abc import Mapping
 from keyword import iskeyword
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from mmdicattn.compat.config_text import escape
 from mmdicattn.inference.spec import is_local
 from mmdicattn.io.encoding import Encoding
-from mmdicattn.io.folders import Rule, Split
-from mmdicattn.io.raster import ReadOptions
 from mmdicattn.io.tiles import GRID
 from mmdicattn.runtime.config import load_config
 
-from .backbone import ModelPlan
-from .balance import Balance
+from .plans import DataPlan, ModelPlan, Schedule
 
 
 class Code(str):
@@ -30,23 +25,16 @@ _FLIPS = [dict(_FLIP, prob=0.0), dict(_FLIP, prob=1.0)]
 _SCALE = Code('scale')
 _MASK, _PACK = dict(type='mmdicattn.LoadMask'), dict(type='PackSegInputs')
 _TEST_PACK = dict(type='mmdicattn.PackSegInputs')
+_RATIOS = 0.8, 1.25
+_STEM = 16, 32
+_COARSE = 14  # The least stride at which the head mixes tokens.
 _LARGE = 2**22  # Pixels, from which an image's logits take much memory.
 
 
-class DataPlan(NamedTuple):
-    splits: Mapping[str, Split]
-    rule: Rule
-    classes: list[str]
-    encoding: Encoding | None
-    bands: ReadOptions
-    scale: float | None
-    areas: np.ndarray  # The number of pixels in each image.
-    balance: Balance
-    flip: bool
-    allow_copies: bool
-
-
-def config_text(data: DataPlan, plan: ModelPlan) -> str:
+def config_text(data: DataPlan, plan: ModelPlan, schedule: Schedule) -> str:
+    if plan.start == 'encoder':
+        backbone = dict(plan.backbone, frozen=bool(schedule.views))
+        plan = plan._replace(backbone=backbone)
     base = 'own_segmenter' if data.encoding else 'own_classifier'
     options, statistics = data.bands.settings(), {}
     if data.bands.dtype:
@@ -60,8 +48,8 @@ def config_text(data: DataPlan, plan: ModelPlan) -> str:
     else:
         sections = _classifier(data, plan, load)
     sections[1] = statistics | sections[1]
-    sections.insert(-1, _loaders(data))
-    sections.append(_schedule(data, plan))
+    sections.insert(-1, _loaders(data, schedule))
+    sections.append(_training(data, plan, schedule))
     # The base is written out, as mmengine finds a plugin's configs only once
     # something has imported it.
     rest = load_config(f'_base_/{base}').to_dict()
@@ -118,7 +106,11 @@ def _segmenter(
     model: dict[str, Any] = dict(
         data_preprocessor=dict(plan.preprocessing, size=_CROP, **padding),
         backbone=_backbone(plan),
-        decode_head=dict(_decode_head(plan), num_classes=_CLASSES, **ignores),
+        decode_head=dict(
+            _decode_head(data, plan),
+            num_classes=_CLASSES,
+            **ignores,
+        ),
         test_cfg=dict(
             crop_size=_CROP, stride=Code('(crop * 3 // 4,) * 2'), blend=True
         ),
@@ -126,6 +118,11 @@ def _segmenter(
     if is_local(dict(model, type='mmdicattn.EncoderDecoder')):
         model['data_preprocessor']['test_cfg'] = dict(size_divisor=GRID)
         model['test_cfg'] = dict(mode='whole', box=_CROP)
+    elif plan.start == 'encoder' and not data.scale:
+        model['test_cfg'] = dict(mode='whole')
+        stride = plan.strides[-model['decode_head']['num_coarse']]
+        tokens = round(plan.crop * plan.backbone['zoom'] / stride)
+        model['decode_head']['box'] = tokens, tokens
     if data.scale or data.areas.max() > _LARGE:
         model['test_cfg']['labels_only'] = True
     if data.bands.dtype:
@@ -157,7 +154,8 @@ def _fitted_pipelines(
 ) -> dict[str, Any]:
     """Resize every image to about the same size."""
     scale = dict(scale=Code(f'({plan.aspect} * side, side)'), keep_ratio=True)
-    resize = dict(type='RandomResize', **scale, ratio_range=(0.75, 1.5))
+    ratios = _RATIOS if plan.start == 'encoder' else (0.75, 1.5)
+    resize = dict(type='RandomResize', **scale, ratio_range=ratios)
     crop = dict(type='mmdicattn.RandomCrop', **crops)
     sides = (
         f'({plan.aspect} * {side}, {side})'
@@ -183,7 +181,7 @@ def _scaled_pipelines(
 ) -> dict[str, Any]:
     """Resize every image by the same factor."""
     crop = dict(load, type='mmdicattn.LoadCrop', **crops)
-    crop.update(scale=_SCALE, ratio_range=(0.8, 1.25))
+    crop.update(scale=_SCALE, ratio_range=_RATIOS)
     resize = dict(type='mmdicattn.Resize', scale_factor=_SCALE)
     resizes = [
         dict(resize, scale_factor=Code(f'{x} * scale'))
@@ -206,18 +204,30 @@ def _each(*choices: list[Any]) -> dict[str, Any]:
     return dict(type='TestTimeAug', transforms=list(choices))
 
 
-def _decode_head(plan: ModelPlan) -> dict[str, Any]:
-    if not plan.is_pyramid:
+def _decode_head(data: DataPlan, plan: ModelPlan) -> dict[str, Any]:
+    if not (plan.is_pyramid or plan.start == 'encoder'):
         width = plan.widths[0]
         return dict(
             type='mmdicattn.FCNHead', in_channels=width, channels=width
         )
-    return dict(
+    head = dict(
         _delete_=True,
         type='mmdicattn.PyramidHead',
         in_channels=plan.widths,
         channels=_HEAD_WIDTHS.get(plan.widths[-1], 96),
         loss_decode=dict(type='CrossEntropyLoss', avg_non_ignore=True),
+    )
+    if plan.is_pyramid:
+        return head
+    coarse = min(plan.strides[-1], _COARSE)
+    # A class of a few pixels' width is classified at stride 2.
+    num_fine = 2 if data.balance.min_scale > 0.5 else 1
+    return head | dict(
+        channels=min(max(len(data.classes), _STEM[-num_fine]), 128),
+        stem_channels=_STEM,
+        num_fine=num_fine,
+        num_coarse=sum(stride >= coarse for stride in plan.strides),
+        attn_cfg=dict(type='mmdicattn.DicAttn', coder='ridge'),
     )
 
 
@@ -267,9 +277,12 @@ def _backbone(plan: ModelPlan) -> dict[str, Any]:
     return plan.backbone
 
 
-def _loaders(data: DataPlan) -> dict[str, Any]:
+def _loaders(data: DataPlan, schedule: Schedule) -> dict[str, Any]:
     loaders: dict[str, Any] = {}
-    for split, files in data.splits.items():
+    splits = dict(data.splits)
+    if schedule.val_step > 1:  # A test still takes all of them.
+        splits.setdefault('test', splits['val'])
+    for split, files in splits.items():
         where: dict[str, Any] = dict(data_root=str(files.images))
         if files.masks:
             images, masks = str(files.images), str(files.masks)
@@ -277,32 +290,40 @@ def _loaders(data: DataPlan) -> dict[str, Any]:
         pipeline = 'train_pipeline' if split == 'train' else 'test_pipeline'
         lists = dict(ann_file=files.listing, exclude=files.exclusion)
         where.update({key: str(path) for key, path in lists.items() if path})
-        where.update({'pipeline': Code(pipeline), '**': Code('dataset')})
-        loaders[f'{split}_dataloader'] = dict(dataset=where)
-        if data.scale and split != 'train':  # Workers would queue up tiles.
-            loaders[f'{split}_dataloader']['num_workers'] = 0
+        where.update(pipeline=Code(pipeline))
+        loader = loaders[f'{split}_dataloader'] = dict[str, Any](dataset=where)
+        if split == 'train':
+            loader.update(batch_size=schedule.batch_size)
+            where.update(_drop_none(views=schedule.views))
+        elif split == 'val' and schedule.val_step > 1:
+            count = len(files.names)
+            step = min(schedule.val_step, count)
+            where.update(indices=Code(f'list(range(0, {count}, {step}))'))
+        where['**'] = Code('dataset')
+        # Workers would queue up tiles, or each keep the same views.
+        if schedule.views or (data.scale and split != 'train'):
+            loader.update(num_workers=0)
     loaders.setdefault('test_dataloader', Code('val_dataloader'))
     return loaders
 
 
-def _schedule(data: DataPlan, plan: ModelPlan) -> dict[str, Any]:
-    epochs, fewest = (200, 2000) if plan.start == 'scratch' else (50, 500)
-    batches = len(data.splits['train'].names) / (8 if data.encoding else 32)
-    if data.scale:  # An epoch draws crops of a quarter of the area.
-        batches *= max(
-            data.areas.mean() * (data.scale / plan.crop) ** 2 / 4, 1
-        )
-    length = min(max(round(epochs * batches / 500) * 500, fewest), 80_000)
-    interval = min(length // 10, 2000)
+def _training(
+    data: DataPlan, plan: ModelPlan, schedule: Schedule
+) -> dict[str, Any]:
     hooks = dict(
-        checkpoint=dict(interval=min(interval, 500)),
+        checkpoint=dict(interval=schedule.save_interval),
         **_drop_none(distill=plan.distill),
     )
     if data.allow_copies:
         hooks.update(data_check=dict(allow_copies=True))
+    wrapper = _optim_wrapper(plan)
+    if schedule.bfloat16:
+        wrapper.update(type='AmpOptimWrapper', dtype='bfloat16')
     return dict(
-        optim_wrapper=_optim_wrapper(plan),
-        train_cfg=dict(max_iters=length, val_interval=interval),
+        optim_wrapper=wrapper,
+        train_cfg=dict(
+            max_iters=schedule.steps, val_interval=schedule.val_interval
+        ),
         default_hooks=hooks,
     )
 
@@ -311,7 +332,12 @@ def _optim_wrapper(plan: ModelPlan) -> dict[str, Any]:
     if plan.start == 'scratch':
         lr = 1e-3 if plan.is_pyramid else 3e-4
         return dict(optimizer=dict(lr=4e-3 if plan.widths[-1] < 192 else lr))
-    if plan.start == 'trained':
+    if plan.start == 'encoder':
+        lr = 2e-3 if plan.is_pooled else 6e-3
+        is_vit = 'vit' in plan.backbone['model_name']
+        share = (2e-5 if is_vit else 2e-4) / lr
+        keys = dict(network=dict(lr_mult=round(share, 4)))
+    elif plan.start == 'trained':
         # The key 'head' matches decode_head too.
         lr, keys = 2e-4, dict(head=dict(lr_mult=10.0))
     else:

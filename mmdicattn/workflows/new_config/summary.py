@@ -8,15 +8,14 @@ from mmdicattn.io.folders import is_image_file, other_files, walk
 from mmdicattn.io.masks import format_value
 from mmdicattn.io.problems import abbreviate
 
-from .backbone import ModelPlan
-from .config_text import DataPlan
+from .plans import DataPlan, ModelPlan, Schedule
 
 _MAX_SHRINK = 2  # Past this, it suggests --scale.
 _MAX_CLASSES = 40
 
 
 def summary(
-    data: DataPlan, plan: ModelPlan, short_side: int, out: str | Path
+    data: DataPlan, plan: ModelPlan, schedule: Schedule, short_side: int
 ) -> list[str]:
     sizes = (f'{len(x.names):,} {split}' for split, x in data.splits.items())
     names = list(map(repr, data.classes))
@@ -28,14 +27,20 @@ def summary(
         names += [f'{format_value(x):>7}  ignored' for x in encoding.ignore]
     if len(names) > _MAX_CLASSES:
         names[_MAX_CLASSES:] = [f'and {len(names) - _MAX_CLASSES} more']
-    config = shlex.quote(str(out))
-    work_dir = shlex.quote(f'work_dirs/{Path(out).stem}')
     return [
         f'Images: {", ".join(sizes)}. Classes: {len(data.classes)}.',
         *(f'  {line}' for line in names),
         *data.balance.describe(data.classes),
         *_files(data),
         *_view(data, plan, short_side),
+        *_training(plan, schedule),
+    ]
+
+
+def next_steps(out: str | Path) -> list[str]:
+    config = shlex.quote(str(out))
+    work_dir = shlex.quote(f'work_dirs/{Path(out).stem}')
+    return [
         'Next:',
         f'  mmdicattn check-data {config}',
         f'  mmdicattn train {config} --resume',
@@ -93,8 +98,8 @@ def _view(data: DataPlan, plan: ModelPlan, short_side: int) -> Iterator[str]:
         yield f'The model sees all of each, fitted into {plan.crop} pixels.'
     else:
         yield (
-            f'The model sees them at a short side of {plan.side}, in crops of '
-            f'{plan.crop}.'
+            f'The model sees them at a short side of {plan.side}, and trains '
+            f'on crops of {plan.crop}.'
         )
         if short_side > _MAX_SHRINK * plan.side:
             yield (
@@ -102,3 +107,23 @@ def _view(data: DataPlan, plan: ModelPlan, short_side: int) -> Iterator[str]:
                 'loses small things. To keep those, write the config again '
                 'with --scale 1, or with --scale 0.5 for half the resolution.'
             )
+
+
+def _training(plan: ModelPlan, schedule: Schedule) -> Iterator[str]:
+    if plan.start == 'encoder':
+        name = plan.backbone['model_name']
+        if schedule.views:
+            yield (
+                f'The encoder, {name}, stays frozen. With a GPU or enough '
+                '--minutes, it would be fine-tuned. Augmented views of each '
+                f'image: {schedule.views:,}.'
+            )
+        else:
+            yield f'The encoder, {name}, is fine-tuned too.'
+    precision = 'bfloat16' if schedule.bfloat16 else 'float32'
+    yield (
+        f'The training takes {schedule.steps:,} steps of '
+        f'{schedule.batch_size} images, in {precision}.'
+    )
+    if schedule.val_step > 1:
+        yield 'To save time, it validates on a part of the validation images.'

@@ -49,6 +49,7 @@ def test(
     whole: bool = False,
     memory: int | None = None,
     report: str | Path | bool = False,
+    note: str = '',
     tta: bool = False,
     show: bool = False,
     show_dir: str | Path | None = None,
@@ -75,6 +76,7 @@ def test(
         memory: The MiB that a tile may take. Defaults to 512.
         report: Write a page of the model's errors to this file, or if True to
             ``report.html`` in the work folder, with a number if that is taken.
+        note: What the page says of the checkpoint, below its name.
         tta: Whether to average over test-time augmentations.
         show: Whether to show the predictions in a window.
         show_dir: A folder to draw the predictions into.
@@ -166,7 +168,9 @@ def test(
         if out and out_item == 'pred':
             runner.test_evaluator.metrics.append(Predictions(out, outputs))
         if report:
-            metric = Report(outputs, page, str(checkpoint), split, is_bgr)
+            metric = Report(
+                outputs, page, str(checkpoint), split, note, is_bgr
+            )
             metric.dataset_meta = runner.test_evaluator.dataset_meta
             runner.test_evaluator.metrics.append(metric)
         if mappers or show_dir:

@@ -36,11 +36,12 @@ class Report(BaseMetric):
         path: Path,
         checkpoint: str,
         split: str,
+        note: str,
         is_bgr: bool,
     ) -> None:
         super().__init__(collect_device='gpu', prefix='report')
         self._writer, self._path, self._is_bgr = writer, path, is_bgr
-        self._heading = dict(checkpoint=checkpoint, split=split)
+        self._heading = dict(checkpoint=checkpoint, split=split, note=note)
         self._worst: list[tuple[float, int]] = []  # A heap of results.
 
     def process(self, data_batch: Any, data_samples: Sequence[Any]) -> None:
