@@ -44,7 +44,7 @@ def fit_command(parser: ArgumentParser) -> None:
         '--minutes',
         type=float,
         default=2,
-        help='how long to train (%(default)s)',
+        help='about how long to take (%(default)s)',
     )
     add(
         '--out-dir',

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from mmdicattn.inference.logits import best_class
 
 _RATE, _MOMENTUM = 0.05, 0.02
-_MAX_LOGITS = 2**20  # That are sampled from a batch.
+_MAX_LOGITS = 2**18  # That are sampled from a batch.
 
 
 class AreaOffsets(nn.Module):

@@ -24,6 +24,7 @@ from mmdicattn.runtime.runner import running
 
 from .export import export
 from .new_config import new_config
+from .new_config.schedule import check_minutes
 from .test import test
 from .train import train_config
 
@@ -42,6 +43,7 @@ _EARLIER_MODEL = (
     f'This is the model before it saw these images. {_MODEL} has then trained '
     'on them too, so no labelled image is left to score it on.'
 )
+_TRAINING_SHARE = 0.9  # Of the minutes. The rest goes into starting up.
 _LAST_SHARE = 0.3  # Of the steps, in which the held-out images train too.
 _SHOWN = {
     'mIoU': 'mIoU',
@@ -78,7 +80,7 @@ def fit(
     Args:
         images: Their folder, or for a classifier a folder of class folders.
         masks: Their folder, for a segmenter, if they are not in the first.
-        minutes: How long to train on this machine. Defaults to 2.
+        minutes: About how long to take on this machine. Defaults to 2.
         out_dir: The folder for all outputs. Defaults to ``work_dirs/fit``,
             with a number if that is taken.
         device: Such as 'cpu' or 'cuda:1'. Defaults to a GPU if there is one.
@@ -86,6 +88,7 @@ def fit(
         overwrite: Whether to start afresh in a folder that is taken.
         **options: The other arguments of ``new_config``.
     """
+    check_minutes(minutes)
     settings = (
         minutes,
         device,
@@ -104,7 +107,7 @@ def fit(
     config = new_config(
         *(images, masks),
         out=folder / _CONFIG,
-        minutes=minutes,
+        minutes=_TRAINING_SHARE * minutes,
         device=device,
         overwrite=overwrite,
         show_next=False,

@@ -118,7 +118,7 @@ class TimmEncoder(CheckedModule):
         self.bands.requires_grad_(in_channels > layout.in_channels)
         self.cache, self._has_trained = FeatureCache(cache_mib), False
         if frozen:
-            self.requires_grad_(False)
+            self.requires_grad_(False).network.eval()
         else:
             self._freeze_unused()
         self.train()
@@ -146,8 +146,9 @@ class TimmEncoder(CheckedModule):
         return (images, *outs) if self.with_image else tuple(outs)
 
     def train(self, mode: bool = True) -> 'TimmEncoder':
-        super().train(mode)
-        self.network.train(mode and not self.frozen)
+        if not self.frozen:
+            return super().train(mode)
+        self.training = mode  # Its network stays in eval mode.
         return self
 
     def _encode(self, images: Tensor) -> list[Tensor]:

@@ -19,7 +19,7 @@ from mmdicattn.io.tiles import MAX_PIXELS, Shape, check_scale
 from mmdicattn.io.transforms import OPENCV_BANDS
 from mmdicattn.io.writer import Writer
 from mmdicattn.runtime.device import check_device, state_device
-from mmdicattn.validation import check_choice, check_counts, is_finite
+from mmdicattn.validation import check_choice, check_counts
 
 from .backbone import choose_start, plan_model
 from .balance import Balance, plan_balance
@@ -31,7 +31,12 @@ from .label_files import other_labels
 from .mask_classes import READ_MODES, infer_classes, two_classes
 from .pairing import holds_masks
 from .plans import DataPlan
-from .schedule import default_schedule, stored_schedule, timed_schedule
+from .schedule import (
+    check_minutes,
+    default_schedule,
+    stored_schedule,
+    timed_schedule,
+)
 from .splits import find_splits, folder_classes
 from .summary import next_steps, summary
 from .survey import Survey
@@ -148,7 +153,10 @@ def new_config(
     )
     _check_mask_flags(bool(masks), mask_flags)
     _check_split_flags(images, masks, val, lists, group_by)
-    _check_training_flags(crop, minutes)
+    if crop is not None:
+        check_counts(crop=crop)
+    if minutes is not None:
+        check_minutes(minutes)
     check_device(chosen := device or get_device())
     check_bits('image_bits', image_bits)
     check_bands(bands)
@@ -314,13 +322,6 @@ def _check_split_flags(
         raise ValueError(f'--val takes {wanted}.')
     if lists and len(lists) != 2:
         raise ValueError(f'lists takes two files, got {lists!r}.')
-
-
-def _check_training_flags(crop: int | None, minutes: float | None) -> None:
-    if crop is not None:
-        check_counts(crop=crop)
-    if minutes is not None and not (is_finite(minutes) and minutes > 0):
-        raise ValueError(f'minutes must be a number above 0, got {minutes!r}.')
 
 
 def _scaled(size: Shape, scale: float) -> Shape:

@@ -10,18 +10,28 @@ from mmengine.config import Config
 
 from mmdicattn.io.folders import list_text
 from mmdicattn.models.encoder.cache import CACHE_MIB
+from mmdicattn.validation import is_finite
 
 from .config_text import config_text
 from .plans import DataPlan, ModelPlan, Schedule
 from .speed import Speed, has_fast_bfloat16, measure_speed
 
 _MAX_STEPS = 80_000  # Without a budget.
+_MAX_MINUTES = 10_000
 _MIN_STEPS = 10
 _MIN_TUNING_STEPS = 3000  # With fewer, a frozen encoder does better.
 _TUNING_COST = 3  # A forward and a backward pass, in forward passes.
 _VIEW_SHARE, _VAL_SHARE = 0.4, 0.15  # Of a budget.
 _DEFAULT_VIEWS = 1000  # Of all images together, without a budget.
 _SAVE_SECONDS = 120
+
+
+def check_minutes(minutes: object) -> None:
+    if not (is_finite(minutes) and 0 < minutes <= _MAX_MINUTES):  # type: ignore[operator]
+        raise ValueError(
+            f'minutes must be above 0 and at most {_MAX_MINUTES:,}, got '
+            f'{minutes!r}.'
+        )
 
 
 def default_schedule(data: DataPlan, plan: ModelPlan, device: str) -> Schedule:
