@@ -27,6 +27,7 @@ nav:
       - install.md
       - ade20k.md
       - own-data.md
+      - encoders.md
       - pyramid.md
       - large-images.md
       - convert.md

@@ -4,7 +4,7 @@ import sys
 
 # Set before torch loads, and so before pytest parses --gpu. The suite runs on
 # the CPU, and its models are too small to gain from more threads.
-os.environ.update(OMP_NUM_THREADS='1')
+os.environ.update(OMP_NUM_THREADS='1', HF_HUB_OFFLINE='1')
 # Each subprocess would compile the package again.
 os.environ.pop('PYTHONDONTWRITEBYTECODE', None)
 os.environ['PYTHONPATH'] = os.pathsep.join(

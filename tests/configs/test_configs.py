@@ -66,8 +66,17 @@ S = (64, 128, 256, 512), (2, 4, 10, 4), 3
 CONTROL = pyramid(*XS, lambda C: 2 * C * C + 11 * C)
 # Stem, positions, norm, and 4 blocks with `local`.
 FLAT = 96 * (192 + 480 + 2) + 4 * (96 * (202 + 4 + 387) + 1)
+# DINOv2-S with its positions, and the fixed map of its bands.
+DINOV2 = (
+    384 * (589 + 1 + 1370 + 2) + 12 * (384 * 1540 + 1_181_568 + 6 * 384) + 12
+)
+# The stem, four projections, two blocks, and the way down to stride 4.
+DINOV2_HEAD = 32 * 29 + 64 * 290 + 4 * 256 * 386
+DINOV2_HEAD += 2 * (256 * (13 + 2 * 258 + 514) + 2 * 256 * 256 + 257)
+DINOV2_HEAD += 128 * (66 + 258 + 130) + 150 * 129
 # Derived by arithmetic. Dic-Attn adds one scale a block to K(C + K + 1).
 PARAMETERS = {
+    'dinov2-s_dicattn_ade20k': DINOV2 + DINOV2_HEAD,
     'segmenter_sa_ade20k': 6_713_196,
     'segmenter-s_sa_ade20k': 26_033_580,
     'segmenter-b_sa_ade20k': 102_496_812,
@@ -156,7 +165,8 @@ def test_builds_at_its_size_and_takes_a_step(name):
     batch = model.data_preprocessor(packed(cfg), training=True)
     loss, _ = model.parse_losses(model(**batch, mode='loss'))
     loss.backward()
-    assert all(p.grad.isfinite().all() for p in model.parameters())
+    trained = (p for p in model.parameters() if p.requires_grad)
+    assert all(p.grad.isfinite().all() for p in trained)
 
 
 @pytest.mark.parametrize('name', RIVAL_CONFIGS)

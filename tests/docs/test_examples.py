@@ -1,6 +1,7 @@
 """Every example of the manual runs as it is typed, on tiny data.
 
-The models have their real size, and only the runs are shortened.
+The models have their real size, but for pretrained encoders, and the runs are
+shortened.
 """
 
 import glob
@@ -16,6 +17,7 @@ import numpy as np
 import own
 import pytest
 import sources
+from encoders import save_encoder
 from helpers import (
     CONFIGS,
     ROOT,
@@ -28,6 +30,9 @@ from helpers import (
     write_coco,
 )
 from mmengine.runner import Runner
+
+from mmdicattn.workflows.new_config import encoder, schedule
+from mmdicattn.workflows.new_config.speed import Speed
 
 BLOCK = re.compile(r'^```(bash|python)\n(.*?)^```', re.MULTILINE | re.DOTALL)
 PAGES = {
@@ -127,6 +132,12 @@ def reader(files, tmp_path, monkeypatch):
     for path in files:
         (tmp_path / path.name).symlink_to(path)
     monkeypatch.chdir(tmp_path)
+    save_encoder(tmp_path / 'tiny')
+    tiny = encoder.find_source('tiny')  # It stands for every download.
+    monkeypatch.setattr(encoder, 'find_source', lambda _: tiny)
+    monkeypatch.setattr(
+        schedule, 'measure_speed', lambda *_: Speed(1, 1, 1, 1)
+    )
     build = Runner.from_cfg.__func__
     shortened = classmethod(lambda kind, cfg: build(kind, shorten(cfg)))
     monkeypatch.setattr(Runner, 'from_cfg', shortened)
@@ -151,6 +162,8 @@ def run_command(words):
             cli('train', config, *flags)  # tests/tools starts the processes.
         case ['tools/dist_test.sh', config, checkpoint, _]:
             cli('test', config, checkpoint)
+        case ['cp', *files]:
+            run('cp', '-L', *files)
         case ['python', *script]:
             run(sys.executable, *script)
         case ['printf', '%s\\n', *lines, '>', name]:

@@ -21,7 +21,13 @@ def is_architecture(name: str) -> bool:
     """Whether it is a name of timm's, and so needs no file to be built."""
     import timm  # It is slow to import.
 
-    return bool(re.fullmatch(r'\w[\w.-]*', name)) and timm.is_model(name)
+    if not (re.fullmatch(r'\w[\w.-]*', name) and timm.is_model(name)):
+        return False
+    try:
+        timm.get_pretrained_cfg(name)
+    except RuntimeError as error:  # The tag is unknown.
+        raise ValueError(f'{name} is not a model of timm. {error}') from None
+    return True
 
 
 def find_source(name: str) -> Source:
@@ -30,12 +36,7 @@ def find_source(name: str) -> Source:
     from timm.models._hub import load_model_config_from_path
 
     if is_architecture(name):
-        try:
-            known = timm.get_pretrained_cfg(name)
-        except RuntimeError as error:  # The tag is unknown.
-            raise ValueError(
-                f'{name} is not a model of timm. {error}'
-            ) from None
+        known = timm.get_pretrained_cfg(name)
         if not (known and known.has_weights):
             raise ValueError(
                 f'timm has no weights for {name}. Choose another model, or '

@@ -334,9 +334,7 @@ def _optim_wrapper(plan: ModelPlan) -> dict[str, Any]:
         return dict(optimizer=dict(lr=4e-3 if plan.widths[-1] < 192 else lr))
     if plan.start == 'encoder':
         lr = 2e-3 if plan.is_pooled else 6e-3
-        is_vit = 'vit' in plan.backbone['model_name']
-        share = (2e-5 if is_vit else 2e-4) / lr
-        keys = dict(network=dict(lr_mult=round(share, 4)))
+        keys = dict(network=dict(lr_mult=round(plan.encoder_lr / lr, 4)))
     elif plan.start == 'trained':
         # The key 'head' matches decode_head too.
         lr, keys = 2e-4, dict(head=dict(lr_mult=10.0))

@@ -15,6 +15,7 @@ DEFAULT = 'vit_small_patch14_dinov2.lvd142m'
 _CROP = 224
 _SIDE = 512  # The encoder sees a short side of at most this.
 _MAX_ZOOM = 1.5
+_VIT_LR, _OTHER_LR = 2e-5, 2e-4
 
 
 def named_encoder(name: str) -> dict[str, Any]:
@@ -37,6 +38,7 @@ def plan_encoder(
     statistics = dict(
         mean=encoder.get('mean', MEAN), std=encoder.get('std', STD)
     )
+    lr = _VIT_LR if len({*layout.strides}) == 1 else _OTHER_LR
     if bands.dtype:
         backbone.update(mean=None, std=None)
     if not segments:
@@ -46,6 +48,7 @@ def plan_encoder(
         return ModelPlan(
             *(backbone, widths, crop, crop, aspect, statistics, 'encoder'),
             is_pooled=True,
+            encoder_lr=lr,
         )
 
     indices = layout.indices(encoder.get('out_indices'))
@@ -61,4 +64,5 @@ def plan_encoder(
     return ModelPlan(
         *(backbone, widths, crop, side, aspect, statistics, 'encoder'),
         strides=[layout.strides[index] for index in indices],
+        encoder_lr=lr,
     )

@@ -42,6 +42,7 @@ class ModelPlan(NamedTuple):
     distill: dict[str, Any] | None = None
     is_pooled: bool = False  # Whether the backbone gives a vector.
     strides: Sequence[int] = ()  # Of an encoder's maps.
+    encoder_lr: float = 0
 
     @property
     def is_pyramid(self) -> bool:
