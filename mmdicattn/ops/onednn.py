@@ -24,7 +24,7 @@ _LOGITS = 2**20  # Of one head at a time, which stay in the cache.
 
 @cache
 def is_faster() -> bool:
-    cpu = getattr(torch.cpu, 'get_capabilities', dict)()
+    cpu: Any = getattr(torch.cpu, 'get_capabilities', dict)()
     return (
         'AMD' in cpu.get('cpu_name', '')
         and cpu.get('avx512_bf16', False)
@@ -90,7 +90,8 @@ class _Rerouting(TorchFunctionMode):
         if function is F.scaled_dot_product_attention and _is_plain(
             args, kwargs
         ):
-            return attention(*args, scale=kwargs.get('scale'))
+            q, k, v = args
+            return attention(q, k, v, kwargs.get('scale'))
         return function(*args, **kwargs)
 
 

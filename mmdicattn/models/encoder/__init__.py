@@ -67,6 +67,8 @@ class TimmEncoder(CheckedModule):
         [(64, 24, 40), (128, 12, 20), (256, 6, 10), (512, 3, 5)]
     """
 
+    is_init: bool
+
     def __init__(
         self,
         model_name: str,
@@ -154,7 +156,7 @@ class TimmEncoder(CheckedModule):
     def _encode(self, images: Tensor) -> list[Tensor]:
         # An exported graph computes sizes in integers.
         stride, zoom = self.strides[-1], round(100 * self.zoom)
-        size = self.layout.fixed_size or [
+        size: Any = self.layout.fixed_size or [
             torch.sym_max((side * zoom + 50 * stride) // (100 * stride), 1)
             * stride
             for side in images.shape[2:]

@@ -41,9 +41,9 @@ class Layout(NamedTuple):
 def read_layout(name: str, model_args: Mapping[str, Any]) -> Layout:
     import timm  # It is slow to import.
 
-    args = dict(model_args, num_classes=0)
+    args: dict[str, Any] = dict(model_args, num_classes=0)
     with torch.device('meta'):
-        model = timm.create_model(name, **args)
+        model: Any = timm.create_model(name, **args)
     if not hasattr(model, 'feature_info'):
         raise ValueError(f"timm's {name} has no feature maps.")
     accepted = {
@@ -75,7 +75,7 @@ def build_network(
     import timm
     from timm.models._features import FeatureGetterNet
 
-    args = dict(layout.args, pretrained=pretrained)
+    args: dict[str, Any] = dict(layout.args, pretrained=pretrained)
     if indices is not None and not layout.has_intermediates:
         args.update(features_only=True, out_indices=tuple(indices))
     model: Any = timm.create_model(name, **args)
@@ -85,7 +85,7 @@ def build_network(
     elif layout.has_intermediates:
         # features_only would leave out the final norm, without which a few of
         # a ViT's channels drown the others.
-        network = FeatureGetterNet(model, list(indices), norm=True)
+        network = FeatureGetterNet(model, tuple(indices), norm=True)
     else:
         return model
     network.pretrained_cfg = model.pretrained_cfg
