@@ -147,7 +147,7 @@ def _model_arguments(parser: ArgumentParser) -> None:
         dest='checkpoint',
         type=Path,
         metavar='CHECKPOINT',
-        help='fine-tune its backbone under a new head',
+        help='start from its backbone, under a new head',
     )
     add(
         '--backbone',

@@ -24,6 +24,7 @@ from mmdicattn.runtime.runner import running
 
 from .export import export
 from .new_config import new_config
+from .new_config.encoder import local_files
 from .new_config.schedule import check_minutes
 from .test import test
 from .train import train_config
@@ -31,12 +32,8 @@ from .train import train_config
 __all__ = ['fit']
 
 _OUT_DIR = Path('work_dirs/fit')
-_CONFIG, _LOG, _MODEL, _REPORT = (
-    'config.py',
-    'fit.log',
-    'model.pth',
-    'report.html',
-)
+_CONFIG, _LOG = 'config.py', 'fit.log'
+_MODEL, _REPORT = 'model.pth', 'report.html'
 _RUNS = 'runs'
 _SAME_MODEL = f'{_MODEL} has these weights.'
 _EARLIER_MODEL = (
@@ -96,14 +93,21 @@ def fit(
         sorted(options.items()),
     )
     folder = Path(out_dir or _OUT_DIR).expanduser()
-    data = _data_files([images, masks, *(options.get('val') or [])], folder)
-    lists = filter(
-        None, [options.get('classes'), *(options.get('lists') or [])]
+    data = [*_data_files([images, masks, *(options.get('val') or [])], folder)]
+    data += local_files(options.get('encoder'))
+    files = (
+        *map(options.get, ['classes', 'checkpoint']),
+        *(options.get('lists') or []),
     )
-    writer = Writer('fit', lists, settings, overwrite, data=data)
+    writer = Writer('fit', filter(None, files), settings, overwrite, data=data)
     if out_dir is None:
         folder = writer.default_folder(folder, _outputs)
     writer.claim(*_outputs(folder))
+    if (folder / _RUNS).exists() and not (folder / _LOG).exists():
+        raise ValueError(
+            f'fit did not write {folder / _RUNS}. Write elsewhere.'
+        )
+    resumes = writer.is_own(folder / _LOG) and (folder / _CONFIG).exists()
     config = new_config(
         *(images, masks),
         out=folder / _CONFIG,
@@ -113,34 +117,36 @@ def fit(
         show_next=False,
         **options,
     )
+    split = scored_split(load_config(config))
     cfg = load_config(config, cfg_options)
-    if overwrite or not writer.is_own(folder / _LOG):
+    if split == 'validation':  # The budget may allow only a part of it.
+        cfg.test_dataloader, cfg.scored_split = cfg.val_dataloader, split
+    if overwrite or not resumes:
         _move_aside(folder / _RUNS)
     with writer.file(folder / _LOG) as log:
         log.touch()  # By this, the same call knows its runs after a kill.
     try:
-        with (
-            progress_instead_of_log(writer, folder / _LOG) as bars,
-            writer.files(folder) as scratch,
-        ):
+        with progress_instead_of_log(writer, folder / _LOG) as bars:
             first, last = _train(cfg, folder / _RUNS, device, bars)
-            scored = first if scored_split(cfg) == 'validation' else last
+            scored = first if split == 'validation' else last
             task = bars.add_task('Scoring', total=None)
-            scores = test(
-                *(cfg, scored),
-                report=scratch / _REPORT,
-                note=_SAME_MODEL if scored == last else _EARLIER_MODEL,
-                work_dir=folder / _RUNS / 'test',
-                device=device,
-            )
-            export(None, last, scratch / _MODEL)
-            shutil.rmtree(scratch / RECORD)
+            with writer.files(folder) as scratch:
+                scores = test(
+                    *(cfg, scored),
+                    report=scratch / _REPORT,
+                    note=_SAME_MODEL if scored == last else _EARLIER_MODEL,
+                    work_dir=folder / _RUNS / 'test',
+                    device=device,
+                )
+                export(None, last, scratch / _MODEL, data_hashes=True)
+                shutil.rmtree(scratch / RECORD)
             bars.update(task, total=1, completed=1)
     except (KeyboardInterrupt, SystemExit):
-        print('Stopped. The same command resumes.', file=sys.stderr)
+        again = 'it again without --overwrite' if overwrite else 'it again'
+        print(f'Stopped. Run {again} to resume.', file=sys.stderr)
         raise
     fitted = Fitted(folder / _MODEL, folder / _REPORT, scores)
-    print(printable('\n'.join(_summary(cfg, fitted, scored != last))))
+    print(printable('\n'.join(_summary(split, fitted, scored != last))))
     return fitted
 
 
@@ -152,7 +158,8 @@ def _move_aside(runs: Path) -> None:
     """Keep another call's trainings, so that this one does not resume them."""
     if runs.exists():
         names = (runs.with_name(f'earlier_{runs.name}_{x}') for x in count(1))
-        runs.rename(next(x for x in names if not x.exists()))
+        aside = runs.rename(next(x for x in names if not x.exists()))
+        print(f'The earlier runs are now in {aside}.', file=sys.stderr)
 
 
 def _data_files(folders: list[Any], out_dir: Path) -> Iterator[Path]:
@@ -203,12 +210,12 @@ def _train(
 
 
 def _summary(
-    cfg: Config, fitted: Fitted, trained_further: bool
+    split: str, fitted: Fitted, trained_further: bool
 ) -> Iterator[str]:
     if trained_further:
         yield '\nOn the held-out images, before the model trained on them too:'
     else:
-        yield f'\nOn the {scored_split(cfg)} images:'
+        yield f'\nOn the {split} images:'
     for key in filter(fitted.scores.__contains__, _SHOWN):
         yield f'  {_SHOWN[key]} {fitted.scores[key]:.1f}'
     yield f'Report: {fitted.report}'

@@ -1,6 +1,7 @@
 """Finding a timm model's architecture and weights, by its name or folder."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -76,6 +77,16 @@ def find_source(name: str) -> Source:
         args.setdefault('img_size', tuple(size))
     args.pop('num_classes', None)
     return Source(architecture, args, pinned)
+
+
+def fetch_weights(source: Source) -> None:
+    """Download them ahead of timm, which then finds them in the cache."""
+    import huggingface_hub as hub
+
+    if match := _ON_HUB.fullmatch(source.pretrained):
+        # timm tries the other formats, and reports any failure.
+        with suppress(Exception):
+            hub.hf_hub_download(match[1], _WEIGHTS[0], revision=match[2])
 
 
 def fetch_config(repo: str, revision: str | None) -> tuple[Path, str]:

@@ -36,6 +36,7 @@ def export(
     *,
     size: int | Sequence[int] | None = None,
     scale: float | None = None,
+    data_hashes: bool = False,
     overwrite: bool = False,
     cfg_options: Mapping[str, Any] | None = None,
 ) -> Path:
@@ -62,6 +63,8 @@ def export(
             1 if not. Defaults to None, any size.
         scale: Prepare a segmenter for tiles, as ``predict``'s ``scale`` does.
             Defaults to what the config does.
+        data_hashes: Let slim weights keep the hashes of their training data,
+            by which ``test`` warns of samples that they have seen.
         overwrite: Whether to replace a file that this call did not write.
         cfg_options: Overrides of the config.
 
@@ -99,7 +102,8 @@ def export(
     _check_finite(model, checkpoint)
     if out.suffix == '.pth':
         with writer.file(out) as path:
-            _write_slim(model, cfg, spec, path)
+            hashes = data_hashes and weights['meta'].get('train_data')
+            _write_slim(model, cfg, spec, hashes, path)
         notes = []
     else:
         from .onnx import write_onnx  # It imports optional packages.
@@ -150,13 +154,17 @@ def _check_finite(model: Any, checkpoint: str) -> None:
             )
 
 
-def _write_slim(model: Any, cfg: Config, spec: ModelSpec, path: Path) -> None:
+def _write_slim(
+    model: Any, cfg: Config, spec: ModelSpec, hashes: Any, path: Path
+) -> None:
     # These are the weights that `test` scores, because EMAHook saves the
     # average as `state_dict`; its `ema_state_dict` is only for resuming.
     keys = {'default_scope', 'model', 'data_preprocessor'} & cfg.keys()
     described = _without_paths({key: cfg[key] for key in sorted(keys)})
     meta = dict(stamp(model), dataset_meta=dataset_facts(spec))
     meta.update(cfg=config_text(Config(described)))
+    if hashes:
+        meta.update(train_data=hashes)
     meta['mmdicattn']['spec'] = spec.to_json()
     with path.open('wb') as file:  # torch would store a path's hidden name.
         torch.save(dict(state_dict=model.state_dict(), meta=meta), file)

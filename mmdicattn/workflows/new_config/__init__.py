@@ -26,6 +26,7 @@ from .balance import Balance, plan_balance
 from .bands import plan_bands
 from .class_list import read_class_list
 from .config_text import config_text
+from .encoder import local_files
 from .holding_out import group_images, hold_out
 from .label_files import other_labels
 from .mask_classes import READ_MODES, infer_classes, two_classes
@@ -102,7 +103,7 @@ def new_config(
             for the part of a file's name that a group shares.
         allow_copies: Accept validation images that training has too.
         flip: Train on mirror images too, if no class tells left from right.
-        checkpoint: Fine-tune its backbone under a new head, as ``--from``.
+        checkpoint: Start from its backbone, under a new head, as ``--from``.
         encoder: A pretrained model of timm, by its name, ``hf-hub:`` name or
             folder. Defaults to DINOv2-S.
         backbone: Train 'pyramid' or 'vit' from scratch instead.
@@ -180,7 +181,10 @@ def new_config(
         + (classes_as, allow_copies, flip, backbone, model, crop, scale)
         + (start.encoder, minutes, chosen),
         overwrite,
-        data=[path for split in splits.values() for path in _files(split)],
+        data=[
+            *(path for split in splits.values() for path in _files(split)),
+            *local_files(encoder),
+        ],
         listed=lambda: _read_with(checkpoint),
     )
     writer.claim(target, *([] if 'val' in splits else [val_list]))
@@ -241,22 +245,24 @@ def new_config(
     )
     if (side := round(size[0] * balance.min_scale)) <= _MAX_SIDE:
         plan = plan._replace(side=max(plan.side, side))
+    # Another timing would give other steps, and spoil an exact resume.
+    is_kept = minutes and writer.is_own(target) and not overwrite
     if minutes is None:
         schedule = default_schedule(data, plan, chosen)
-    elif writer.is_own(target) and not overwrite:
-        # Another timing would give other steps, and spoil an exact resume.
+    elif is_kept:
         schedule = stored_schedule(Config.fromfile(target))
     else:
         state_device(device)
         schedule = timed_schedule(data, plan, chosen, minutes)
     with writer.files(target.parent) as scratch:
-        text = config_text(data, plan, schedule)
-        (scratch / target.name).write_text(text, 'utf-8')
+        if not is_kept:
+            text = config_text(data, plan, schedule)
+            (scratch / target.name).write_text(text, 'utf-8')
         if holds_out:
             (scratch / val_list.name).write_text(list_text(held), 'utf-8')
-    lines = summary(data, plan, schedule, size[0]) + show_next * next_steps(
-        out
-    )
+    lines = summary(data, plan, schedule, size[0])
+    if show_next:
+        lines += next_steps(out)
     print(printable('\n'.join(lines)))
     return target
 

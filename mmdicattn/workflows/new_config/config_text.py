@@ -33,7 +33,9 @@ _LARGE = 2**22  # Pixels, from which an image's logits take much memory.
 
 def config_text(data: DataPlan, plan: ModelPlan, schedule: Schedule) -> str:
     if plan.start == 'encoder':
-        backbone = dict(plan.backbone, frozen=bool(schedule.views))
+        backbone = dict(plan.backbone, frozen=schedule.frozen)
+        if schedule.frozen and not schedule.views:  # No input would recur.
+            backbone.update(cache_mib=0)
         plan = plan._replace(backbone=backbone)
     base = 'own_segmenter' if data.encoding else 'own_classifier'
     options, statistics = data.bands.settings(), {}

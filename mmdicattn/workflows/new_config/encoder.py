@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from mmdicattn.io.raster import ReadOptions
 from mmdicattn.models.encoder import MEAN, STD
 from mmdicattn.models.encoder.network import read_layout
-from mmdicattn.models.encoder.source import find_source
+from mmdicattn.models.encoder.source import fetch_weights, find_source
 
 from .plans import ENCODER, ModelPlan
 
@@ -20,8 +21,17 @@ _VIT_LR, _OTHER_LR = 2e-5, 2e-4
 
 def named_encoder(name: str) -> dict[str, Any]:
     """Return a backbone's settings, which name one commit of its weights."""
-    source = find_source(name)._asdict()
-    return dict(type=ENCODER, **{k: v for k, v in source.items() if v})
+    source = find_source(name)
+    fetch_weights(source)  # Here the user sees it, and no timing includes it.
+    return dict(
+        type=ENCODER, **{k: v for k, v in source._asdict().items() if v}
+    )
+
+
+def local_files(name: str | Path | None) -> list[Path]:
+    """List the files of an encoder that is a folder."""
+    folder = Path(str(name).removeprefix('local-dir:')).expanduser()
+    return [x for x in folder.glob('*') if x.is_file()] if name else []
 
 
 def plan_encoder(

@@ -54,6 +54,7 @@ class Schedule(NamedTuple):
     batch_size: int
     val_interval: int
     save_interval: int
-    views: int | None = None  # Of each image, if the encoder is frozen.
+    frozen: bool = False  # Whether the encoder is.
+    views: int | None = None  # Of each image, if its features are cached.
     bfloat16: bool = False
     val_step: int = 1  # Validation takes every n-th of its images.

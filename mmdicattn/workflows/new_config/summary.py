@@ -9,6 +9,7 @@ from mmdicattn.io.masks import format_value
 from mmdicattn.io.problems import abbreviate
 
 from .plans import DataPlan, ModelPlan, Schedule
+from .schedule import MIN_STEPS
 
 _MAX_SHRINK = 2  # Past this, it suggests --scale.
 _MAX_CLASSES = 40
@@ -112,18 +113,21 @@ def _view(data: DataPlan, plan: ModelPlan, short_side: int) -> Iterator[str]:
 def _training(plan: ModelPlan, schedule: Schedule) -> Iterator[str]:
     if plan.start == 'encoder':
         name = plan.backbone['model_name']
-        if schedule.views:
+        if schedule.frozen:
             yield (
-                f'The encoder, {name}, stays frozen. With a GPU or enough '
-                '--minutes, it would be fine-tuned. Augmented views of each '
-                f'image: {schedule.views:,}.'
+                f'The encoder, {name}, stays frozen. With more --minutes or '
+                'a faster device, it would be fine-tuned.'
             )
         else:
             yield f'The encoder, {name}, is fine-tuned too.'
+    if schedule.views:
+        yield f'Augmented views of each image: {schedule.views:,}.'
     precision = 'bfloat16' if schedule.bfloat16 else 'float32'
     yield (
         f'The training takes {schedule.steps:,} steps of '
         f'{schedule.batch_size} images, in {precision}.'
     )
     if schedule.val_step > 1:
-        yield 'To save time, it validates on a part of the validation images.'
+        yield 'To save time, it scores a part of the validation images.'
+    if schedule.steps <= MIN_STEPS:
+        yield 'That is too few to learn from. Give it more --minutes.'

@@ -8,6 +8,7 @@ from pathlib import Path
 import mmengine
 import numpy as np
 import pytest
+import rasterio
 import torch
 from encoders import save_encoder
 from helpers import COLOURS, cli, forget_runners, noisy, weights
@@ -41,6 +42,14 @@ def known_speed(monkeypatch):
     monkeypatch.setattr(schedule, 'measure_speed', measure)
     monkeypatch.setattr(schedule, 'has_fast_bfloat16', lambda _: False)
     return trials
+
+
+def write_bands(path, labels):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    bands = np.dstack([photo(labels), labels, labels]).transpose(2, 0, 1)
+    size = dict(count=5, height=len(labels), width=labels.shape[1])
+    with rasterio.open(path, 'w', dtype='float32', **size) as file:
+        file.write(bands)
 
 
 def config(**options):
@@ -81,16 +90,17 @@ def test_one_command_gives_a_model_that_needs_nothing_else(
 def test_the_scored_model_has_not_seen_the_held_out_images(
     known_speed, capsys
 ):
-    fitted = run_fit(minutes=0.2)
+    option = {'test_dataloader.dataset.serialize_data': False}
+    fitted = run_fit(minutes=0.2, cfg_options=option)
     runs, warning = Path('work_dirs/fit/runs'), 'trained on some of these'
     first, last = (next(runs.glob(f'{x}/*.pth')) for x in ('train', 'all'))
     assert str(first) in fitted.report.read_text()
     assert all(
         map(torch.equal, *(weights(x).values() for x in (last, fitted.model)))
     )
-    for checkpoint in first, last:
+    for checkpoint in first, fitted.model:
         cli('test', 'work_dirs/fit/config.py', checkpoint)
-        assert (warning in capsys.readouterr().out) == (checkpoint == last)
+        assert (warning in capsys.readouterr().out) == (checkpoint != first)
 
 
 def test_a_validation_set_of_the_users_is_never_trained_on(known_speed):
@@ -123,7 +133,7 @@ def test_the_same_call_resumes_exactly(known_speed, monkeypatch, stop):
 def test_other_data_gets_another_folder_and_nothing_is_lost(known_speed):
     first = run_fit(minutes=0.1)
     saved = first.model.read_bytes()
-    save(Path('masks/0.png'), stripes(50))
+    save_encoder(Path('vit'), mean=(0.1, 0.2, 0.3))
     assert run_fit(minutes=0.1).model == Path('work_dirs/fit_2/model.pth')
     with pytest.raises(ValueError, match='would be replaced'):
         run_fit(minutes=0.1, out_dir='work_dirs/fit')
@@ -131,6 +141,26 @@ def test_other_data_gets_another_folder_and_nothing_is_lost(known_speed):
     run_fit(minutes=0.1, out_dir='work_dirs/fit', overwrite=True)
     assert first.model.read_bytes() != saved
     assert Path('work_dirs/fit/earlier_runs_1/all/last_checkpoint').exists()
+
+
+def test_a_users_folder_of_runs_stays():
+    Path('mine/runs').mkdir(parents=True)
+    with pytest.raises(ValueError, match='did not write mine/runs'):
+        run_fit(out_dir='mine', overwrite=True)
+
+
+def test_a_classifier_of_five_bands_is_never_frozen():
+    for i in range(6):
+        write_bands(Path('kinds', 'ab'[i % 2], f'{i}.tif'), stripes(i))
+    new_config('kinds', out='my.py', **TINY)
+    assert not mmengine.Config.fromfile('my.py').model.backbone.frozen
+
+
+def test_data_beyond_the_cache_gets_fresh_crops(monkeypatch):
+    monkeypatch.setattr(schedule, '_capacity', lambda *_: 5)
+    cfg = config()
+    assert cfg.model.backbone.frozen
+    assert 'views' not in cfg.train_dataloader.dataset
 
 
 def test_class_folders_and_their_weights_in_a_segmenter(known_speed):
@@ -150,19 +180,10 @@ def test_class_folders_and_their_weights_in_a_segmenter(known_speed):
 
 
 def test_bands_in_tiles_have_no_seams(known_speed):
-    import rasterio
-
-    def write(path, labels):
-        bands = np.dstack([photo(labels), labels]).transpose(2, 0, 1)
-        size = dict(count=4, height=len(labels), width=labels.shape[1])
-        with rasterio.open(path, 'w', dtype='float32', **size) as file:
-            file.write(bands)
-
-    Path('bands').mkdir()
     for i in range(8):
-        write(f'bands/{i}.tif', stripes(i))
+        write_bands(Path(f'bands/{i}.tif'), stripes(i))
     fitted = run_fit('bands', 'masks', minutes=0.2, scale=1, crop=64)
-    write('large.tif', np.tile(stripes(0), (7, 6)))
+    write_bands(Path('large.tif'), np.tile(stripes(0), (7, 6)))
     tiled, whole = (load(fitted.model, memory=x) for x in (1, 512))
     counts = [len(x.tiling.tiles((168, 192))) for x in (tiled, whole)]
     assert counts[0] > counts[1] == 1
@@ -203,11 +224,16 @@ def test_a_simulated_training_fills_its_budget(seed, monkeypatch):
     write_set(Path(), count=count)
     cfg = config(minutes=minutes, allow_copies=True)
     held = len(Path('my.val.txt').read_text().split())
-    views, steps = cfg.train_dataloader.dataset.views, cfg.train_cfg.max_iters
+    views, steps = (
+        cfg.train_dataloader.dataset.get('views'),
+        cfg.train_cfg.max_iters,
+    )
 
     seconds, cached = known.start + steps * step, set()
     for draw in range(4 * steps):
-        if (key := (draw % (count - held), rng.integers(views))) not in cached:
+        if (
+            key := (draw % (count - held), rng.integers(views or 10**9))
+        ) not in cached:
             seconds += view
             cached |= {key} if len(cached) < room else set()
     scored = len(cfg.val_dataloader.dataset.get('indices', range(held)))
