@@ -244,13 +244,17 @@ def _classifier(
         fit['fill'] = Code('mean')
     sizes = [fit, dict(fit, size=Code('crop * 9 // 8'))]
     flips = [_FLIP] * data.flip, [_FLIPS] * data.flip
-    model = dict(
+    model: dict[str, Any] = dict(
         **_drop_none(data_preprocessor=plan.preprocessing or None),
         backbone=_backbone(plan),
         head=dict(in_channels=plan.widths[0], num_classes=_CLASSES),
     )
     if plan.is_pooled:
         model.update(neck=None)
+    ratios = 0.7, 1
+    if plan.start == 'encoder':  # Margins and smoothing spoil a linear head.
+        ratios = 0.9, 1
+        model['head'].update(loss=dict(_delete_=True, type='CrossEntropyLoss'))
     topk = dict(topk=Code('(1, 5) if len(classes) > 5 else (1,)'))
     return [
         dict(classes=data.classes, dataset=dataset),
@@ -258,7 +262,7 @@ def _classifier(
             crop=plan.crop,
             train_pipeline=[
                 load,
-                dict(fit, ratio_range=(0.7, 1)),
+                dict(fit, ratio_range=ratios),
                 *flips[0],
                 pack,
             ],
@@ -318,7 +322,7 @@ def _training(
     )
     if data.allow_copies:
         hooks.update(data_check=dict(allow_copies=True))
-    wrapper = _optim_wrapper(plan)
+    wrapper = _optim_wrapper(data, plan, schedule)
     if schedule.bfloat16:
         wrapper.update(type='AmpOptimWrapper', dtype='bfloat16')
     return dict(
@@ -330,12 +334,17 @@ def _training(
     )
 
 
-def _optim_wrapper(plan: ModelPlan) -> dict[str, Any]:
+def _optim_wrapper(
+    data: DataPlan, plan: ModelPlan, schedule: Schedule
+) -> dict[str, Any]:
     if plan.start == 'scratch':
         lr = 1e-3 if plan.is_pyramid else 3e-4
         return dict(optimizer=dict(lr=4e-3 if plan.widths[-1] < 192 else lr))
     if plan.start == 'encoder':
-        lr = 2e-3 if plan.is_pooled else 6e-3
+        lr = 6e-3
+        if plan.is_pooled:  # A linear head overfits if its weights move far.
+            distance = 3e-4 * max(data.count('train'), 400)
+            lr = float(f'{min(distance / schedule.steps, 2e-3):.2g}')
         keys = dict(network=dict(lr_mult=round(plan.encoder_lr / lr, 4)))
     elif plan.start == 'trained':
         # The key 'head' matches decode_head too.

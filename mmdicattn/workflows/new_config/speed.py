@@ -3,7 +3,7 @@
 import time
 from contextlib import redirect_stderr, redirect_stdout
 from io import StringIO
-from statistics import median
+from statistics import mean, median
 from typing import Any, NamedTuple
 
 import torch
@@ -14,7 +14,7 @@ from mmengine.runner import Runner
 from mmdicattn.engine.helpers import unwrap_model
 from mmdicattn.runtime.runner import runner_config, running
 
-_SECONDS = 1.0  # For which each kind of work is timed, at least.
+_SECONDS = 1.5  # For which each kind of work is timed, at least.
 _MIN_STEPS = 3
 _VIEW_BATCHES = 4  # The views of so many batches are encoded, and then reused.
 _OVERRIDES = {
@@ -89,7 +89,7 @@ class _StepTimer(Hook):
             runner.train_loop.stop_training = True
 
     def step_and_view(self) -> tuple[float, float]:
-        step = median(self._warm_steps())
+        step = mean(self._warm_steps())
         views = [(x - step) / count for x, count in self._steps if count]
         return step, max(median(views or [0]), 0)
 
