@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from mmdicattn.checkpoint.reading import read_checkpoint
-from mmdicattn.models.encoder.source import _fetch_config
+from mmdicattn.models.encoder.source import fetch_config
 
 from .source import Tensors
 
@@ -31,7 +31,7 @@ class Folder:
     def on_hub(cls, name: str) -> 'Folder':
         repo, _, revision = name.partition('@')
         try:
-            return cls(_fetch_config(repo, revision or None)[0], repo)
+            return cls(fetch_config(repo, revision or None)[0], repo)
         except ValueError as error:
             raise not_fetched(name, error.__cause__ or error) from error
 
