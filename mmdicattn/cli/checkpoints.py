@@ -16,6 +16,7 @@ from .arguments import (
     process_arguments,
     scale_argument,
     split_model,
+    switches,
     tile_arguments,
     workflow,
 )
@@ -129,6 +130,9 @@ def predict_command(parser: ArgumentParser) -> None:
     add = parser.add_argument
     _input_arguments(parser)
     add('--out-dir', type=Path, help='(predictions)')
+    switches(
+        parser, polygons="also write labelme's files, or GeoJSON for a raster"
+    )
     tile_arguments(parser)
     device_argument(parser)
     process_arguments(parser)

@@ -58,7 +58,12 @@ def fit_command(parser: ArgumentParser) -> None:
 def _data_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add('images', type=Path, help='their folder, or one of class folders')
-    add('masks', type=Path, nargs='?', help='their folder, if it is another')
+    add(
+        'masks',
+        type=Path,
+        nargs='?',
+        help='masks or drawn labels, if they are not in the first folder',
+    )
     add(
         '--classes',
         type=Path,
@@ -94,6 +99,11 @@ def _data_arguments(parser: ArgumentParser) -> None:
         help='where the foreground of soft-edged masks begins, such as 128',
     )
     add(
+        '--class-property',
+        metavar='NAME',
+        help="the one that holds a GeoJSON feature's class, or none",
+    )
+    add(
         '--pairs',
         nargs=2,
         metavar=('IMAGE', 'MASK'),
@@ -108,6 +118,7 @@ def _data_arguments(parser: ArgumentParser) -> None:
     bands_argument(parser)
     switches(
         parser,
+        partial='pixels outside all drawn shapes are not labelled',
         flip='also train on mirror images, if no class tells left from right',
         allow_copies='accept validation images that training has too',
     )

@@ -22,6 +22,7 @@ from mmengine.runner import Runner
 from mmdicattn.checkpoint.config import recorded_config
 from mmdicattn.compat.config_text import config_text
 from mmdicattn.compat.plain_config import check_plain, parse_config
+from mmdicattn.io.drawn.files import until_changed
 from mmdicattn.io.problems import abbreviate
 
 Sample = Mapping[str, Any]  # From a dataset's get_data_info.
@@ -223,8 +224,13 @@ def _content(sample: Sample, image_bytes: int = _IMAGE_BYTES) -> str:
 def _file_hash(path: str | None, limit: int = -1) -> tuple[int, bytes] | None:
     if not (path and os.path.isfile(path)):  # Its loader will say so.
         return None
-    with open(path, 'rb') as file:
-        return os.path.getsize(path), hashlib.sha256(file.read(limit)).digest()
+    return _read_hash(Path(path), limit)
+
+
+@until_changed(4)  # Many samples may share one file of drawn labels.
+def _read_hash(path: Path, limit: int) -> tuple[int, bytes]:
+    with path.open('rb') as file:
+        return path.stat().st_size, hashlib.sha256(file.read(limit)).digest()
 
 
 def _hash(*values: object) -> str:

@@ -6,7 +6,7 @@ only changes signs and transposes.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -34,7 +34,10 @@ class Fingerprint(NamedTuple):
 
 def fingerprint(digest: bytes, preview: np.ndarray) -> Fingerprint:
     small = _grey(preview, _SIDE).astype(float)
-    spectrum = cv2.dct(small) * _WEIGHTS * np.ptp(preview, (0, 1)).any()
+    is_varied = (preview[1:] != preview[:-1]).any() or np.ptp(
+        preview[0], 0
+    ).any()
+    spectrum = cv2.dct(small) * _WEIGHTS * is_varied
     spectrum /= max(np.linalg.norm(spectrum), 1e-30)
     return Fingerprint(digest[:12], spectrum.astype(np.float16))
 
@@ -107,7 +110,10 @@ def neighbouring_frames(prints: Sequence[Fingerprint]) -> list[int]:
 
 
 def _grey(pixels: np.ndarray, side: int) -> np.ndarray:
-    grey = np.atleast_3d(pixels).mean(2, dtype=np.float32)
+    # Summing band by band is many times as fast as NumPy's mean over them.
+    grey: Any = sum(
+        x.astype(np.float32) for x in np.atleast_3d(pixels).transpose(2, 0, 1)
+    )
     return cv2.resize(grey, (side, side), interpolation=cv2.INTER_AREA)
 
 

@@ -14,7 +14,8 @@ import numpy as np
 from .copies import Fingerprint
 from .encoding import stock_labels
 from .folders import is_image_file, walk
-from .masks import MaskFile, MaskValues, open_labels
+from .labels import open_encoded
+from .masks import MaskFile, MaskValues
 from .overlays import BACKGROUNDS
 from .problems import BadData, LimitExceeded, abbreviate
 from .raster import Bands, Raster, ReadOptions
@@ -163,8 +164,7 @@ class DatasetChecker:
                 info.get('mask_encoding'),
             )
             if is_ours and encoding:
-                is_soft = bool(encoding.threshold)
-                source = open_labels(path, image, encoding.exif, is_soft)
+                source = open_encoded(path, image, encoding)
             else:
                 source = _open_for_mmseg(path, image, warnings)
             stats, indices = scan_labels(source, self._max_chunks)

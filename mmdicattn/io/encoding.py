@@ -6,19 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from mmdicattn.validation import is_finite
+from mmdicattn.validation import check_choice, is_finite
 
 from .masks import (
+    BACKGROUND,
+    IGNORED,
     MAX_CLASSES,
     NO_DATA,
+    UNCOVERED,
     MaskValues,
     PixelValue,
     format_value,
     format_values,
 )
+from .overlays import BACKGROUNDS
 from .problems import BadData
 
-FORMS = 'values', 'palette', 'colours', 'names'
+FORMS = 'values', 'palette', 'colours', 'names', 'shapes'
 EXIF_MODES = 'shown', 'stored'
 
 
@@ -30,13 +34,17 @@ class Encoding:
         form: What the masks hold. 'values' are grey levels or a palette's
             indices, and 'palette' checks that those agree with ``palette``.
             'colours' reads every file by its colours, and 'names' by the
-            class names that its source gives.
+            class names that its source gives, as does 'shapes' for drawn
+            labels.
         values: Each class's value. They count from 0 by default.
         ignore: The values and colours that mean "not labelled".
         exif: Whether masks follow a rotated photo as 'shown' or as 'stored'.
         threshold: For two classes, the grey level at which the second begins.
         one_bit: Whether the masks are black and white files of 1 bit.
-        names: The classes' names, for the form 'names'.
+        names: The classes' names, for the forms 'names' and 'shapes'.
+        uncovered: The class of the pixels outside all shapes. By default they
+            are not labelled.
+        class_property: The one that holds a GeoJSON feature's class.
     """
 
     def __init__(
@@ -49,6 +57,8 @@ class Encoding:
         threshold: Any = None,
         one_bit: bool = False,
         names: Sequence[str] = (),
+        uncovered: str | None = None,
+        class_property: str | None = None,
     ) -> None:
         count = len(palette)
         if not 2 <= count <= MAX_CLASSES:
@@ -70,7 +80,8 @@ class Encoding:
             )
         self.form, self.exif, self.threshold = form, exif, threshold
         self.one_bit = one_bit
-        self._by_name = {name: label for label, name in enumerate(names)}
+        self.names, self.uncovered = [*names], uncovered
+        self.class_property = class_property
         self.palette = [tuple(map(int, colour)) for colour in palette]
         self.values = list(range(count) if values is None else values)
         if ignore is None:
@@ -79,6 +90,9 @@ class Encoding:
         self.ignore = [tuple(x) if isinstance(x, list) else x for x in ignore]
         self.ignore_index = 255 if count <= 255 else 2**16 - 1
         self._check_values()
+        self._by_name = {name: label for label, name in enumerate(names)}
+        if form == 'shapes':
+            self._by_name = self._drawn_names() | self._by_name
         self._labels: dict[PixelValue, int] = {
             **{colour: label for label, colour in enumerate(self.palette)},
             **{value: label for label, value in enumerate(self.values)},
@@ -92,7 +106,8 @@ class Encoding:
 
     def settings(self) -> dict[str, Any]:
         names: Any = 'form', 'values', 'ignore', 'exif'
-        names += (*(x for x in ('threshold', 'one_bit') if getattr(self, x)),)
+        optional = 'threshold', 'one_bit', 'uncovered', 'class_property'
+        names += (*(x for x in optional if getattr(self, x)),)
         return {name: getattr(self, name) for name in names}
 
     def labels(self, mask: MaskValues) -> np.ndarray:
@@ -105,7 +120,7 @@ class Encoding:
             is_blank = [known.get(x) == 255 for x in mask.numbers]
             return np.where(is_blank, 255, labels).astype(dtype)
         found: Any = self._numbers_or_colours(mask)
-        if self.form == 'names':
+        if self.form in ('names', 'shapes'):
             found = self._names(mask, known)
             known = {**known, **self._by_name}
         if unknown := [x for x in found if x not in known]:
@@ -141,6 +156,16 @@ class Encoding:
         table = np.array([*known, next(unused, known[0])])
         types = map(table.astype, ['u1', 'u2', 'i2', 'i4', 'i8'])
         return next(x for x in types if np.array_equal(x, table))
+
+    def _drawn_names(self) -> dict[str, int]:
+        """Return the labels of the names that every drawing may hold."""
+        check_choice('uncovered', self.uncovered, [None, *self.names])
+        labels = dict.fromkeys([IGNORED, UNCOVERED], self.ignore_index)
+        if self.uncovered:
+            labels[UNCOVERED] = self.names.index(self.uncovered)
+        if background := background_of(self.names):
+            labels[BACKGROUND] = self.names.index(background)
+        return labels
 
     def _names(self, mask: MaskValues, known: Mapping[Any, int]) -> list[Any]:
         """A value without a name must be one that is ignored."""
@@ -200,6 +225,10 @@ class Encoding:
                 f'{format_value(twice)} stands for two classes, or a class '
                 'and what is ignored. Give it one meaning.'
             )
+
+
+def background_of(names: Sequence[str]) -> str | None:
+    return next((name for name in names if name.lower() in BACKGROUNDS), None)
 
 
 def stock_labels(meta: Mapping[str, Any]) -> np.ndarray:

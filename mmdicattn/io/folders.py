@@ -32,6 +32,7 @@ _SIDECARS = (
     *('.csv', '.jgw', '.json', '.md', '.ovr', '.pgw', '.prj', '.py'),
     *('.tfw', '.txt', '.wld', '.xml', '.yaml'),
 )
+SPLITS = dict(train='train(ing)?', val='val(id(ation)?)?', test='test(ing)?')
 _SYSTEM_FILES = {'__macosx', '@eadir', 'desktop.ini', 'thumbs.db'}
 
 
@@ -44,6 +45,7 @@ class Split(NamedTuple):
     mask_names: dict[str, str]  # The mask of each image that has exactly one.
     listing: Path | None = None  # The text file that selects the images.
     exclusion: Path | None = None  # The one that names those to leave out.
+    subset: str | None = None  # The part of an export of drawn labels.
 
 
 class Rule(NamedTuple):
@@ -51,6 +53,7 @@ class Rule(NamedTuple):
 
     tags: Sequence[str] = ('', '')
     patterns: Sequence[str] | None = None
+    format: str | None = None  # That of drawn labels, which pair themselves.
 
 
 def find_split(
@@ -59,11 +62,15 @@ def find_split(
     rule: Rule,
     listing: Path | None = None,
     exclusion: Path | None = None,
+    pairs: Mapping[str, str] | None = None,
 ) -> tuple[Split, list[str]]:
-    """Return a split's files, and the problems with them."""
-    names, problems = list_images(images, masks), list[str]()
-    keys, listed = None, dict[str, str]()
-    if masks:
+    """Return a split's files, and the problems with them.
+
+    ``pairs`` has each image's labels, if no rule is needed to find them.
+    """
+    names = list_images(images, masks) if pairs is None else sorted(pairs)
+    keys, listed, problems = None, dict[str, str](), list[str]()
+    if masks and pairs is None:
         keys, mask_keys = _keys(images, masks, names, rule)
         names = list(keys)
     if listing:
@@ -73,7 +80,9 @@ def find_split(
         others = _select_listed(images, names, exclusion, keys)[0]
         names = [name for name in names if name not in others]
     split = Split(images, masks, names, {}, listing, exclusion)
-    if masks and keys:
+    if pairs is not None:
+        split.mask_names.update({name: pairs[name] for name in names})
+    elif masks and keys:
         problems += _pair(split, masks, keys, mask_keys, rule)
     for name, mask in split.mask_names.items():
         if listed.get(name) and not f'/{listed[name]}'.endswith(f'/{mask}'):

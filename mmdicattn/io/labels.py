@@ -1,4 +1,4 @@
-"""The class labels of a dataset's sample."""
+"""Opening an image's labels, and reading a sample's as classes."""
 
 import math
 from collections.abc import Mapping
@@ -8,10 +8,42 @@ from typing import Any
 import numpy as np
 
 from . import cache
+from .drawn import DrawnLabels
+from .drawn.export import SUFFIXES
 from .encoding import Encoding
-from .masks import open_labels
+from .masks import LabelSource, MaskFile
 from .reader import Header
 from .tiles import Window, whole
+
+
+def open_labels(
+    path: Path,
+    image: Header,
+    exif: str | None = None,
+    soft: bool = False,
+    class_property: str | None = None,
+) -> LabelSource:
+    """Return the source of an image's labels: a mask, or drawn shapes.
+
+    Args:
+        path: The file of labels.
+        image: The image that they belong to.
+        exif: Whether they follow a rotated photo as 'shown' or as 'stored'.
+        soft: Whether a threshold will be applied.
+        class_property: The one that holds a GeoJSON feature's class.
+    """
+    if path.suffix.lower() in SUFFIXES:
+        return DrawnLabels(path, image, exif, class_property)
+    mask = MaskFile(path, soft)
+    mask.align(image, exif)
+    return mask
+
+
+def open_encoded(path: Path, image: Header, encoding: Encoding) -> LabelSource:
+    is_soft = bool(encoding.threshold)
+    return open_labels(
+        path, image, encoding.exif, is_soft, encoding.class_property
+    )
 
 
 class Labels:
@@ -35,14 +67,18 @@ class Labels:
         image = sample.get('image_header') or Header(
             Path(sample['img_path']), tuple(sample['ori_shape'])
         )
-        is_soft = bool(encoding.threshold)
-        self._source = open_labels(path, image, encoding.exif, is_soft)
+        self._source = source = open_encoded(path, image, encoding)
         self._array: np.ndarray | None = None
         is_large = math.prod(image.shape) >= cache.MIN_PIXELS
-        # Names come from a second file, whose changes the cache would miss.
-        is_alone = not self._source.has_windows and encoding.form != 'names'
-        if cached and is_large and is_alone:
-            key = encoding.settings(), encoding.palette, image.orientation
+        is_wanted = cached and is_large and not source.has_windows
+        if is_wanted and (own := source.cache_key) is not None:
+            key = (
+                encoding.settings(),
+                encoding.palette,
+                encoding.names,
+                image.orientation,
+                own,
+            )
             self._array = cache.mapped(path, key, self._decode)
 
     def read(self, window: Window | None = None) -> np.ndarray:

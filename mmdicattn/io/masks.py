@@ -16,6 +16,8 @@ from .tiles import Shape, Window
 MAX_CLASSES = 4096
 NO_DATA = -(2**31)  # Stands for NaN, and for a nodata value that is no label.
 BLACK = 0, 0, 0
+# The names of drawn pixels: behind all objects, unlabelled, and in no shape.
+BACKGROUND, IGNORED, UNCOVERED = 'background', '__ignore__', '\0'
 Colour = tuple[int, ...]
 PixelValue = int | Colour
 
@@ -24,7 +26,7 @@ class MaskValues(NamedTuple):
     """A mask's distinct values, as colours and, if it has them, as numbers."""
 
     path: Path
-    # 'grey', '16-bit', 'palette', 'grey RGB', 'colour', or such as '1-bit'.
+    # 'grey', '16-bit', 'palette', 'grey RGB', 'colour', 'drawn', or '1-bit'.
     kind: str
     numbers: tuple[int, ...]
     colours: tuple[Colour, ...]
@@ -54,27 +56,15 @@ class LabelSource(Protocol):
     shape: Shape
     has_windows: bool  # Whether a window is cheaper to read than all of it.
 
+    @property
+    def cache_key(self) -> Any:
+        """All but its file that decides its values, or None to keep none."""
+
     def chunks(self) -> list[Window]:
         """Cover the image with windows that are cheap to read."""
 
     def read(self, window: Window | None = None) -> Mask:
         """Return a window, by default the whole image."""
-
-
-def open_labels(
-    path: Path, image: Header, exif: str | None = None, soft: bool = False
-) -> LabelSource:
-    """Return the source of an image's labels. A new format is added here.
-
-    Args:
-        path: The file of labels.
-        image: The image that they belong to.
-        exif: Whether they follow a rotated photo as 'shown' or as 'stored'.
-        soft: Whether a threshold will be applied.
-    """
-    mask = MaskFile(path, soft)
-    mask.align(image, exif)
-    return mask
 
 
 class MaskFile:
@@ -88,6 +78,7 @@ class MaskFile:
         self._file = file = open_image(path)
         self._soft, self.shape = soft, file.shape
         self.has_windows, self.chunks = file.has_windows, file.chunks
+        self.cache_key = None if _listing(path).is_file() else ()
         if file.is_lossy and not soft:
             raise BadData(
                 f'{path} has lossy compression, which changes labels near '
@@ -216,10 +207,14 @@ def format_values(values: Iterable[PixelValue], most: int = 6) -> str:
     return abbreviate([format_value(value) for value in values], most)
 
 
-def _with_names(mask: MaskValues) -> MaskValues:
+def _listing(mask: Path) -> Path:
     """labelme and Roboflow name the values in a file beside the masks."""
-    name = 'label_names.txt' if mask.path.stem == 'label' else '_classes.csv'
-    listing = mask.path.with_name(name)
+    is_labelme = mask.stem == 'label'
+    return mask.with_name('label_names.txt' if is_labelme else '_classes.csv')
+
+
+def _with_names(mask: MaskValues) -> MaskValues:
+    listing = _listing(mask.path)
     if not (mask.numbers and listing.is_file()):
         return mask
     if not (names := _read_names(listing, listing.stat().st_mtime_ns)):

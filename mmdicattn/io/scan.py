@@ -78,7 +78,7 @@ def scan_labels(
         values, indices = source.read(window)
         size = len(values.colours)
         parts.append(values)
-        counts.append([_count(x, size) for x in (indices, _interior(indices))])
+        counts.append(_count(indices, size))
         samples.append(preview.sample(window, indices).copy())
     merged, positions = merge_values(parts)
     totals = np.zeros((len(merged.colours), 2), np.int64)
@@ -116,12 +116,17 @@ def _has_data_in_alpha(image: Bands, window: Window) -> bool:
     return bool(((alpha > 0) & (alpha < alpha.max())).mean() > 0.25)
 
 
-def _count(indices: np.ndarray, size: int) -> np.ndarray:
-    return np.bincount(indices.ravel(), minlength=size)
-
-
-def _interior(indices: np.ndarray) -> np.ndarray:
-    middle = indices[1:-1, 1:-1]
-    is_inner = (middle == indices[:-2, 1:-1]) & (middle == indices[2:, 1:-1])
-    is_inner &= (middle == indices[1:-1, :-2]) & (middle == indices[1:-1, 2:])
-    return middle[is_inner]
+def _count(indices: np.ndarray, size: int) -> list[np.ndarray]:
+    """Count each index's pixels by its runs, and then take off its edges."""
+    flat, middle = indices.ravel(), indices[1:-1, 1:-1]
+    starts = np.flatnonzero(np.append(True, flat[1:] != flat[:-1]))
+    lengths = np.diff(starts, append=flat.size)
+    pixels = np.bincount(flat[starts], lengths, size).astype(np.int64)
+    is_edge = np.ones(indices.shape, bool)
+    is_edge[1:-1, 1:-1] = (middle != indices[:-2, 1:-1]) | (
+        middle != indices[2:, 1:-1]
+    )
+    is_edge[1:-1, 1:-1] |= (middle != indices[1:-1, :-2]) | (
+        middle != indices[1:-1, 2:]
+    )
+    return [pixels, pixels - np.bincount(indices[is_edge], minlength=size)]

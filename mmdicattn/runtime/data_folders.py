@@ -79,4 +79,6 @@ def _folders(
 
 def _has_file(folder: Path, suffix: str) -> bool:
     walk = os.walk(folder, followlinks=True)
-    return any(name.endswith(suffix) for *_, names in walk for name in names)
+    return folder.is_file() or any(
+        name.endswith(suffix) for *_, names in walk for name in names
+    )

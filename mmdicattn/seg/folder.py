@@ -9,6 +9,7 @@ from typing import Any
 from mmseg.datasets import BaseSegDataset, LoadAnnotations
 
 from mmdicattn.engine.views import ViewsMixin
+from mmdicattn.io.drawn.export import list_entries, pairs_of
 from mmdicattn.io.encoding import Encoding
 from mmdicattn.io.folders import Rule, find_split
 from mmdicattn.io.problems import BadData, raise_problems
@@ -33,6 +34,9 @@ class SegFolder(ViewsMixin, BaseSegDataset):
         patterns: In place of tags, the paths of the images and of the masks
             below their folders, such as ``('*.jpg', '*_mask.png')``. A pair's
             stars stand for the same text. The folders may be one.
+        format: In place of masks, an export of drawn labels: 'coco', 'cvat',
+            'geojson', 'labelme' or 'yolo'. The encoding's form is 'shapes'.
+        subset: Its 'train', 'val' or 'test' images. Defaults to all.
         exclude: A list of the images to leave out, such as the validation's.
         **kwargs: ``views``, and those of mmseg's ``BaseSegDataset``:
             ``data_prefix`` for the folders, ``metainfo`` for the classes and
@@ -48,6 +52,8 @@ class SegFolder(ViewsMixin, BaseSegDataset):
         encoding: Mapping[str, Any] | None = None,
         tags: Sequence[str] = ('', ''),
         patterns: Sequence[str] | None = None,
+        format: str | None = None,
+        subset: str | None = None,
         exclude: str | None = None,
         lazy_init: bool = False,
         **kwargs: Any,
@@ -64,7 +70,8 @@ class SegFolder(ViewsMixin, BaseSegDataset):
                 "LoadAnnotations would not heed SegFolder's encoding. Put "
                 'mmdicattn.LoadMask in its place.'
             )
-        self._rule, self.exclude = Rule(tags, patterns), exclude
+        self._rule, self.exclude = Rule(tags, patterns, format), exclude
+        self.format, self._subset = format, subset
         palette, names = map(self._metainfo.get, ['palette', 'classes'])
         self._encoding = Encoding(palette, names=names, **encoding or {})
         self.ignore_index = self._encoding.ignore_index
@@ -92,7 +99,15 @@ class SegFolder(ViewsMixin, BaseSegDataset):
 
     def _pair(self, images: Path, masks: Path) -> list[dict[str, Any]]:
         lists = (Path(x) if x else None for x in (self.ann_file, self.exclude))
-        split, problems = find_split(images, masks, self._rule, *lists)
+        listing, exclusion = lists
+        pairs = None
+        if self.format:
+            entries = list_entries(images, masks, self.format)
+            if not (pairs := pairs_of(entries, masks, self._subset)):
+                raise BadData(f'{masks} has no subset {self._subset!r}.')
+        split, problems = find_split(
+            images, masks, self._rule, listing, exclusion, pairs
+        )
         self.on_problems(problems)
         return [
             dict(

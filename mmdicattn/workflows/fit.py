@@ -166,6 +166,7 @@ def _data_files(folders: list[Any], out_dir: Path) -> Iterator[Path]:
     """List the data, which may lie around the outputs."""
     outputs = out_dir.parent if out_dir == _OUT_DIR else out_dir
     for root in {Path(x).expanduser() for x in folders if x}:
+        yield from [root] if root.is_file() else ()
         yield from (root / name for name in walk(root, outputs))
 
 

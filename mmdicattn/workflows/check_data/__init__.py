@@ -28,7 +28,7 @@ from mmdicattn.io.dataset_checker import (
     copy_problems,
     topk_problems,
 )
-from mmdicattn.io.folders import walk
+from mmdicattn.io.folders import is_image_file, walk
 from mmdicattn.io.lettering import printable
 from mmdicattn.io.problems import MAX_LISTED, abbreviate, catch_bad_data
 from mmdicattn.io.writer import Writer
@@ -255,6 +255,7 @@ def _unused_files(datasets: Sequence[Any]) -> Iterator[str]:
     """Find masks without an image, and images that no split lists."""
     roots: set[Path] = set()
     used: set[str] = set()
+    is_drawn = any(getattr(x, 'format', None) for x in datasets)
     for dataset in datasets:
         if not hasattr(dataset, 'on_problems'):
             continue
@@ -266,5 +267,7 @@ def _unused_files(datasets: Sequence[Any]) -> Iterator[str]:
             used.update([info['img_path'], info.get('seg_map_path')])
     for root in map(Path, sorted(roots)):
         unused = sorted(x for x in walk(root) if str(root / x) not in used)
+        if is_drawn:  # An export has notes and settings too.
+            unused = [*filter(is_image_file, unused)]
         if unused:
             yield f'No split uses {abbreviate(unused)} in {root}.'

@@ -9,6 +9,7 @@ from mmengine.config import Config
 from mmengine.device import get_device
 
 from mmdicattn.checkpoint.config import CONFIG, WEIGHTS
+from mmdicattn.io.drawn.export import FORMATS
 from mmdicattn.io.encoding import EXIF_MODES
 from mmdicattn.io.folders import Rule, Split, class_of, list_text
 from mmdicattn.io.lettering import printable
@@ -26,6 +27,7 @@ from .balance import Balance, plan_balance
 from .bands import plan_bands
 from .class_list import read_class_list
 from .config_text import config_text
+from .drawn_classes import drawn_classes
 from .encoder import local_files
 from .holding_out import group_images, hold_out
 from .label_files import other_labels
@@ -59,6 +61,8 @@ def new_config(
     ignore: Sequence[str | int | tuple[int, int, int]] | None = None,
     read: str | None = None,
     threshold: int | None = None,
+    partial: bool = False,
+    class_property: str | None = None,
     pairs: Sequence[str] | None = None,
     exif: str | None = None,
     image_bits: int | None = None,
@@ -83,7 +87,8 @@ def new_config(
 
     Args:
         images: Their folder, or for a classifier a folder of class folders.
-        masks: Their folder, for a segmenter, if they are not in the first.
+        masks: For a segmenter, the folder of masks or of drawn labels, or one
+            file of those, if they are not in the first.
         out: The ``.py`` file to write.
         task: 'segment' or 'classify'. Defaults to what the folder holds.
         classes: A text file of names, with or without values or colours.
@@ -92,6 +97,9 @@ def new_config(
             ``['none']`` makes 255 a class.
         read: 'values' or 'colours': what counts in a mask that has both.
         threshold: The grey level from which a soft-edged mask is foreground.
+        partial: Pixels outside all drawn shapes are not labelled. By default
+            they are the background.
+        class_property: The one that holds a GeoJSON feature's class.
         pairs: The patterns of the images' and the masks' paths, such as
             ``('*.jpg', '*_mask.png')``. Defaults to those that fit.
         exif: Whether masks match a rotated photo as 'shown' or as 'stored'.
@@ -151,6 +159,8 @@ def new_config(
         read=read,
         exif=exif,
         threshold=threshold,
+        partial=partial,
+        class_property=class_property,
     )
     _check_mask_flags(bool(masks), mask_flags)
     _check_split_flags(images, masks, val, lists, group_by)
@@ -172,6 +182,7 @@ def new_config(
         [_absolute(file) for file in lists or []],
         Rule(patterns=tuple(pairs)) if pairs else None,
     )
+    _check_label_flags(rule, mask_flags)
     weights = _absolute(checkpoint) if checkpoint else None
     start = choose_start(encoder, weights, backbone, model)
     writer = Writer(
@@ -179,7 +190,7 @@ def new_config(
         [_absolute(x) for x in (classes, checkpoint, *(lists or [])) if x],
         (rule, ignore, read, threshold, exif, image_bits, bands, group_by)
         + (classes_as, allow_copies, flip, backbone, model, crop, scale)
-        + (start.encoder, minutes, chosen),
+        + (start.encoder, minutes, chosen, partial, class_property),
         overwrite,
         data=[
             *(path for split in splits.values() for path in _files(split)),
@@ -199,7 +210,7 @@ def new_config(
     if not masks:
         names = _classifier_classes(root, splits, is_certain=bool(task))
 
-    survey = Survey(splits, bands, exif, threshold is not None)
+    survey = Survey(splits, bands, exif, threshold is not None, class_property)
     needs_picture = bool(
         start.pretrained and not start.pretrained.trained.spec.bands.dtype
     )
@@ -209,7 +220,11 @@ def new_config(
     _check_sizes(survey, options, scale, crop)
     if masks:
         words = [str(value) for value in ignore or []]
-        if threshold is None:
+        if rule.format:
+            names, encoding = drawn_classes(
+                survey.drawn, listed, words, partial, exif, class_property
+            )
+        elif threshold is None:
             names, encoding = infer_classes(survey, listed, words, read, exif)
         else:
             names, encoding = two_classes(listed, threshold, exif)
@@ -260,7 +275,10 @@ def new_config(
             (scratch / target.name).write_text(text, 'utf-8')
         if holds_out:
             (scratch / val_list.name).write_text(list_text(held), 'utf-8')
-    lines = summary(data, plan, schedule, size[0])
+    notes = (
+        [*survey.drawn.describe(encoding)] if encoding and rule.format else []
+    )
+    lines = summary(data, plan, schedule, size[0], notes)
     if show_next:
         lines += next_steps(out)
     print(printable('\n'.join(lines)))
@@ -300,8 +318,8 @@ def _check_mask_flags(has_masks: bool, flags: dict[str, Any]) -> None:
     for flag, value in flags.items():
         if value and not has_masks:
             raise ValueError(
-                f'--{flag} is for masks. A classifier takes its classes from '
-                "the folders' names."
+                f'--{flag.replace("_", "-")} is for masks. A classifier takes '
+                "its classes from the folders' names."
             )
     check_choice('read', flags['read'], [None, *READ_MODES])
     check_choice('exif', flags['exif'], [None, *EXIF_MODES])
@@ -311,6 +329,21 @@ def _check_mask_flags(has_masks: bool, flags: dict[str, Any]) -> None:
         raise ValueError(
             '--threshold settles every value, so drop --ignore and --read.'
         )
+
+
+def _check_label_flags(rule: Rule, flags: dict[str, Any]) -> None:
+    formats: dict[str, Any] = dict(
+        read=[None],
+        threshold=[None],
+        partial=FORMATS,
+        class_property=['geojson'],
+    )
+    for flag, suited in formats.items():
+        if flags[flag] and rule.format not in suited:
+            labels = FORMATS[rule.format].TITLE if rule.format else 'masks'
+            raise ValueError(
+                f'--{flag.replace("_", "-")} is not for {labels}.'
+            )
 
 
 def _check_split_flags(

@@ -95,10 +95,13 @@ def _segmenter(
             exif=encoding.exif,
             threshold=encoding.threshold,
             one_bit=encoding.one_bit or None,
+            uncovered=encoding.uncovered,
+            class_property=encoding.class_property,
         ),
         **_drop_none(
             tags=data.rule.tags if any(data.rule.tags) else None,
             patterns=data.rule.patterns,
+            format=data.rule.format,
         ),
     )
     # Above 255 classes, 255 is one of them.
@@ -296,7 +299,7 @@ def _loaders(data: DataPlan, schedule: Schedule) -> dict[str, Any]:
         pipeline = 'train_pipeline' if split == 'train' else 'test_pipeline'
         lists = dict(ann_file=files.listing, exclude=files.exclusion)
         where.update({key: str(path) for key, path in lists.items() if path})
-        where.update(pipeline=Code(pipeline))
+        where.update(_drop_none(subset=files.subset), pipeline=Code(pipeline))
         loader = loaders[f'{split}_dataloader'] = dict[str, Any](dataset=where)
         if split == 'train':
             loader.update(batch_size=schedule.batch_size)

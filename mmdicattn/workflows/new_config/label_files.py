@@ -19,9 +19,9 @@ MASK_WORDS = re.compile(
 LABEL_STUDIO = re.compile(r'task-\d+-annotation-')
 # The files in which other tools keep labels, and what they usually hold.
 _OTHER_LABELS = {
-    '.json': 'such as the polygons of labelme or COCO',
-    '.xml': "such as CVAT's polygons",
-    '.txt': "such as YOLO's polygons",
+    '.json': 'but not of COCO, labelme or GeoJSON',
+    '.xml': "but not CVAT's",
+    '.txt': "but not YOLO's",
     '.mat': 'from MATLAB',
     '.npy': 'from NumPy',
 }
@@ -66,8 +66,9 @@ def other_labels(folder: Path, images: Sequence[str]) -> str | None:
             _stem(name) in stems or 'annotations' in name or not has_pictures
         ):
             return (
-                f'The labels in {folder} are files like {name}, {kind}. For '
-                'a segmenter, convert them to masks: one PNG for each image.'
+                f'The labels in {folder} are files like {name}, {kind}. A '
+                'segmenter needs one of the formats that docs/own-data.md '
+                'lists, or a mask for each image.'
             )
     return None
 

@@ -5,10 +5,12 @@ import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import product
 from pathlib import Path
 
+from mmdicattn.io.drawn.export import find_format
 from mmdicattn.io.folders import (
     Rule,
     is_image_file,
@@ -57,10 +59,20 @@ def find_rule(images: Path, masks: Path) -> Rule:
     )
 
 
+def drawn_format(images: Path, masks: Path) -> str | None:
+    """Name the format of the drawn labels, unless there are masks too."""
+    if not (found := find_format(masks)) or masks.is_file():
+        return found
+    with suppress(BadData):
+        find_rule(images, masks)
+        return None
+    return found
+
+
 def holds_masks(folder: Path) -> bool:
     """Whether a folder holds images with masks, and not folders of classes."""
     names = list_images(folder)
-    if _rules(names, names, folder):
+    if find_format(folder) or _rules(names, names, folder):
         return True
     # These are no classes, although their files do not pair.
     named = [x for x in names if MASK_WORDS.search(x.rpartition('/')[0])]

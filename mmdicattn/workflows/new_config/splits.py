@@ -4,7 +4,9 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from mmdicattn.io.drawn.export import list_entries, pairs_of
 from mmdicattn.io.folders import (
+    SPLITS,
     Rule,
     Split,
     class_of,
@@ -15,11 +17,10 @@ from mmdicattn.io.folders import (
 )
 from mmdicattn.io.problems import abbreviate, raise_problems
 
-from .pairing import find_rule
+from .pairing import drawn_format, find_rule
 
-_SPLITS = dict(train='train(ing)?', val='val(id(ation)?)?', test='test(ing)?')
 _LIKE_A_SPLIT = re.compile(
-    rf'(?<![a-z])({"|".join(_SPLITS.values())})(set|data)?(?![a-z])', re.I
+    rf'(?<![a-z])({"|".join(SPLITS.values())})(set|data)?(?![a-z])', re.I
 )
 _MAX_CLASS_FOLDERS = 100_000
 Folders = tuple[Path, Path | None]  # Those of the images and of the masks.
@@ -38,7 +39,9 @@ def find_splits(
         folders['val'] = val[0], val[-1] if masks else None
     elif lists:
         folders['val'] = images, masks
-    else:
+    if masks and not rule and (format := drawn_format(images, masks)):
+        return _drawn_splits(folders, lists, rule := Rule(format=format)), rule
+    if not (val or lists):
         folders = _split_folders(images, masks) or folders
     first, its_masks = folders['train']
     rule = rule or (find_rule(first, its_masks) if its_masks else Rule())
@@ -64,12 +67,38 @@ def find_splits(
     for name, pair in folders.items():
         splits[name], more = find_split(*pair, rule, listings.get(name))
         problems += more
+    return _checked(splits, problems, lists), rule
+
+
+def _drawn_splits(
+    folders: dict[str, Folders], lists: list[Path], rule: Rule
+) -> dict[str, Split]:
+    """An export's own subsets count, unless the user has named others."""
+    listings = dict(zip(folders, lists, strict=False))
+    splits, problems = {}, []
+    for name, (images, labels) in folders.items():
+        assert labels and rule.format
+        entries = list_entries(images, labels, rule.format)
+        own = {entry.subset for entry in entries} if len(folders) == 1 else ()
+        for subset in [x for x in SPLITS if x in own] or [None]:  # type: ignore[list-item]
+            pairs = pairs_of(entries, labels, subset)
+            split, more = find_split(
+                images, labels, rule, listings.get(name), None, pairs
+            )
+            splits[subset or name] = split._replace(subset=subset)
+            problems += more
+    return _checked(splits, problems, lists)
+
+
+def _checked(
+    splits: dict[str, Split], problems: list[str], lists: list[Path]
+) -> dict[str, Split]:
     if lists and (both := {*splits['train'].names} & {*splits['val'].names}):
         problems.append(
             f'Both lists name {abbreviate(sorted(both))}. Keep each in one.'
         )
     raise_problems(problems)
-    return splits, rule
+    return splits
 
 
 def folder_classes(splits: Mapping[str, Split]) -> list[str]:
@@ -102,7 +131,7 @@ def _split_folders(images: Path, masks: Path | None) -> dict[str, Folders]:
     tops = {top + slash for top, slash, _ in paths}
     named = {
         split: top
-        for split, pattern in _SPLITS.items()
+        for split, pattern in SPLITS.items()
         for top in sorted(tops)
         if re.fullmatch(f'{pattern}/', top, re.I)
     }

@@ -16,11 +16,17 @@ _MAX_CLASSES = 40
 
 
 def summary(
-    data: DataPlan, plan: ModelPlan, schedule: Schedule, short_side: int
+    data: DataPlan,
+    plan: ModelPlan,
+    schedule: Schedule,
+    short_side: int,
+    notes: list[str],
 ) -> list[str]:
     sizes = (f'{len(x.names):,} {split}' for split, x in data.splits.items())
     names = list(map(repr, data.classes))
-    if encoding := data.encoding:
+    if data.rule.format and data.encoding:
+        names += [f'{x!r} is ignored' for x in data.encoding.ignore]
+    elif encoding := data.encoding:
         names = [
             f'{format_value(x):>7}  {name}'
             for x, name in zip(encoding.class_values, names, strict=True)
@@ -31,6 +37,7 @@ def summary(
     return [
         f'Images: {", ".join(sizes)}. Classes: {len(data.classes)}.',
         *(f'  {line}' for line in names),
+        *notes,
         *data.balance.describe(data.classes),
         *_files(data),
         *_view(data, plan, short_side),
@@ -55,8 +62,10 @@ def _files(data: DataPlan) -> Iterator[str]:
         image = train.names[0]
         rule = data.rule.patterns or [f'*{x}.*' for x in data.rule.tags]
         how = 'by name' if {*rule} == {'*.*'} else 'as ' + ' with '.join(rule)
+        how = 'as their export says' if data.rule.format else how
+        kind = 'labels in' if data.rule.format else 'the mask'
         yield (
-            f'They pair {how}: {train.images / image} has the mask '
+            f'They pair {how}: {train.images / image} has {kind} '
             f'{train.masks / train.mask_names[image]}.'
         )
     else:
@@ -68,13 +77,14 @@ def _files(data: DataPlan) -> Iterator[str]:
         )
     present: set[Path] = set()
     used: set[Path] = set()
+    roots = {x for split in data.splits.values() for x in split[:2] if x}
     for split in data.splits.values():
         used.update(split.images / name for name in split.names)
         if split.masks:
             used.update(split.masks / x for x in split.mask_names.values())
-        for root in filter(None, [split.images, split.masks]):
-            images = filter(is_image_file, walk(root))
-            present.update(root / x for x in (*images, *other_files(root)))
+    for root in roots:
+        images = filter(is_image_file, walk(root))
+        present.update(root / x for x in (*images, *other_files(root)))
     if unused := sorted(present - used):
         yield f'Not used: {abbreviate(unused, 3)}.'
 

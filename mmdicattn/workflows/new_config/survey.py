@@ -9,9 +9,11 @@ from rich.console import Console
 from rich.progress import track
 
 from mmdicattn.io.copies import SAME, share_detail, shared_between
+from mmdicattn.io.drawn import DrawnLabels
 from mmdicattn.io.encoding import Encoding
 from mmdicattn.io.folders import Split
-from mmdicattn.io.masks import Colour, open_labels
+from mmdicattn.io.labels import open_labels
+from mmdicattn.io.masks import Colour
 from mmdicattn.io.problems import BadData, catch_bad_data, raise_problems
 from mmdicattn.io.raster import Bands
 from mmdicattn.io.reader import open_image
@@ -23,6 +25,8 @@ from mmdicattn.io.scan import (
     scan_labels,
 )
 
+from .drawn_classes import Tally
+
 Key = tuple[str, str]  # A split, and an image's name in it.
 
 
@@ -32,7 +36,7 @@ class Survey:
     Args:
         splits: Their files.
         bands: Those to read. Defaults to all but alpha.
-        exif, soft: As for ``open_labels``.
+        exif, soft, class_property: As for ``open_labels``.
     """
 
     def __init__(
@@ -41,8 +45,9 @@ class Survey:
         bands: Sequence[int] | None,
         exif: str | None,
         soft: bool,
+        class_property: str | None,
     ) -> None:
-        self._bands = bands
+        self._bands, self.drawn = bands, Tally()
         self.images: dict[Key, ImageStats] = {}
         self.masks: dict[Key, MaskStats] = {}
         keys = [(split, x) for split in splits for x in splits[split].names]
@@ -54,8 +59,12 @@ class Survey:
                 self.images[key] = scan_image(Bands(file, bands))[0]
                 if files.masks:
                     path = files.masks / files.mask_names[name]
-                    source = open_labels(path, file.header, exif, soft)
+                    source = open_labels(
+                        path, file.header, exif, soft, class_property
+                    )
                     self.masks[key] = scan_labels(source)[0]
+                    if isinstance(source, DrawnLabels):
+                        self.drawn.add(source, self.masks[key])
         raise_problems(problems)
         self.sizes = np.array([x.header.shape for x in self.images.values()])
 

@@ -11,7 +11,7 @@ from mmengine.config import Config
 from mmengine.dist import get_dist_info, is_main_process
 
 from mmdicattn import __version__
-from mmdicattn.inference.configs import SEGMENTATION
+from mmdicattn.inference.configs import SEGMENTATION, require_task
 from mmdicattn.inference.onnx_backend import onnx_device
 from mmdicattn.inference.predictor import Predictor
 from mmdicattn.io.writer import Writer, default_folders
@@ -37,6 +37,7 @@ def predict(
     config: ConfigLike | None = None,
     out_dir: str | Path | None = None,
     overwrite: bool = False,
+    polygons: bool = False,
     scale: float | None = None,
     whole: bool = False,
     memory: int | None = None,
@@ -59,6 +60,7 @@ def predict(
         out_dir: The folder to write to. Defaults to 'predictions', or if that
             is taken to 'predictions_2', and so on.
         overwrite: Whether to replace files that this call did not write.
+        polygons: Also write the labels as labelme's files, or as GeoJSON.
         nproc: Start so many processes, which share the tiles and the files.
         launcher: 'pytorch', 'slurm' or 'mpi', if that started this process.
         turn: 'y-to-z' or 'z-to-y', to rotate clouds from the files' up axis
@@ -91,10 +93,12 @@ def predict(
 
     with process_group(launcher, device) as chosen:
         model = load(checkpoint, config, device=chosen, **options)
+        if polygons:
+            require_task(model.spec.task, '--polygons', SEGMENTATION)
         files = Inputs(model, source, is_output, turn)
         writer = _writer(model, checkpoint, files, turn, overwrite)
         if model.spec.task == SEGMENTATION:
-            outputs = Outputs(writer, model, files)
+            outputs = Outputs(writer, model, files, polygons)
             outputs.use(out := _claim(writer, out, outputs.pending))
             rows = segment(model, files, outputs)
         else:

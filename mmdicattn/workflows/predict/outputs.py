@@ -10,15 +10,18 @@ import numpy as np
 from PIL import Image
 
 from mmdicattn.inference.predictor import Piece, Predictor
+from mmdicattn.io.encoding import background_of
 from mmdicattn.io.label_writers import Style, Write, png_writer, tiff_writer
+from mmdicattn.io.masks import IGNORED
 from mmdicattn.io.overlays import Painter, as_picture
+from mmdicattn.io.polygon_writers import write_geojson, write_labelme
 from mmdicattn.io.problems import BadData
 from mmdicattn.io.reader import ImageFile, open_image
 from mmdicattn.io.tiles import Overview, Shape
 from mmdicattn.io.writer import Writer, disk_usage
 from mmdicattn.runtime.inputs import Inputs
 
-FOLDERS = 'labels', 'masks', 'overlays'
+FOLDERS = 'labels', 'masks', 'overlays', 'polygons'
 PREVIEW_SIDE = 2048
 _SUFFIXES = '.png', '.tif', '.tif.aux.xml'
 _BYTES_PER_LABEL = 1 / 32  # About that of a busy scene, once compressed.
@@ -31,7 +34,7 @@ class Outputs:
     """
 
     def __init__(
-        self, writer: Writer, model: Predictor, files: Inputs
+        self, writer: Writer, model: Predictor, files: Inputs, polygons: bool
     ) -> None:
         self._writer, self._root, self._folder = writer, files.root, Path()
         self._stems, self._is_tiled = _stems(files.names), bool(model.tiling)
@@ -41,6 +44,7 @@ class Outputs:
         self._painter = Painter(spec.classes, spec.colours)
         self._numbers = Style(model.label_numbers(), spec.colours)
         self._encoding = spec.mask_encoding()
+        self._has_polygons, self._classes = polygons, [*spec.classes]
         self._kinds = FOLDERS[: 2 if self._encoding else 1]
 
     def use(self, folder: Path) -> None:
@@ -94,7 +98,7 @@ class Outputs:
             image.paste(piece.core, piece.pixels)
             labels.add(piece.core, piece.labels)
 
-        maps = self._maps(name, file)
+        maps, polygons = self._maps(name, file), self._polygons(name, file)
         with ExitStack() as stack:
             writers = [
                 stack.enter_context(self._labels_file(path, style, file))
@@ -102,8 +106,10 @@ class Outputs:
             ]
             yield write
             # An earlier run's, in another format, would be stale.
-            for path in {*self._paths(name)[:-1]} - maps.keys():
+            for path in {*self._paths(name)[:-1]} - {*maps, polygons}:
                 self._writer.remove(path)
+        if polygons:
+            self._write_polygons(polygons, name)
         base = Image.fromarray(as_picture(image.pixels))
         picture = self._painter.overlay(base, labels.pixels)
         picture = self._painter.with_legend(picture, np.unique(labels.pixels))
@@ -141,12 +147,50 @@ class Outputs:
                 maps[self._path('masks', name, suffix)] = Style(table, colours)
         return maps
 
+    def _polygons(self, name: Path, image: ImageFile) -> Path | None:
+        """Labels in a TIFF give GeoJSON, and the others labelme's files."""
+        if not self._has_polygons:
+            return None
+        has_tiff = self._path('labels', name, '.tif') in self._maps(
+            name, image
+        )
+        return self._path(
+            'polygons', name, '.geojson' if has_tiff else '.json'
+        )
+
+    def _write_polygons(self, path: Path, name: Path) -> None:
+        values = self._numbers.table.tolist()
+        names = dict(zip(values, [*self._classes, IGNORED], strict=True))
+        # It needs no shapes, if what they leave out is read as that class.
+        background, encoding = background_of(self._classes), self._encoding
+        if encoding and encoding.form == 'shapes':
+            background = encoding.uncovered
+        blank = self._classes.index(background) if background else None
+        with self._writer.file(path) as partial:
+            if path.suffix == '.geojson':
+                write_geojson(
+                    partial, self._path('labels', name, '.tif'), names, blank
+                )
+            else:
+                labels = open_image(self._path('labels', name)).read()[0][
+                    ..., 0
+                ]
+                write_labelme(
+                    partial,
+                    labels,
+                    names,
+                    blank,
+                    self._root / name,
+                    path.parent,
+                )
+
     def _is_done(self, name: Path) -> bool:
         if not self._writer.is_own(self._path('overlays', name)):
             return False
         with suppress(BadData):  # It is reported when the image is read.
-            maps = self._maps(name, open_image(self._root / name))
-            return all(map(self._writer.is_own, maps))
+            image = open_image(self._root / name)
+            paths = *self._maps(name, image), self._polygons(name, image)
+            return all(map(self._writer.is_own, filter(None, paths)))
         return False
 
     def _path(self, kind: str, name: Path, suffix: str = '.png') -> Path:
@@ -154,7 +198,9 @@ class Outputs:
 
     def _paths(self, name: Path) -> list[Path]:
         maps = (self._path(k, name, x) for k in self._kinds for x in _SUFFIXES)
-        return [*maps, self._path('overlays', name)]
+        suffixes = ('.json', '.geojson') if self._has_polygons else ()
+        polygons = (self._path('polygons', name, x) for x in suffixes)
+        return [*maps, *polygons, self._path('overlays', name)]
 
 
 def _stems(names: list[Path]) -> dict[Path, Path]:

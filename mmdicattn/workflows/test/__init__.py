@@ -67,7 +67,8 @@ def test(
         images: A folder to score in place of the config's test set. A
             classifier's holds a folder for each class.
         masks: The folder of their masks, if they are not in the first. They
-            must be encoded as the training's were.
+            must be encoded as the training's were. Drawn labels match the
+            model's classes by name.
         out: A folder for a segmenter's label maps, or else a file.
         out_item: What ``out`` gets: 'metrics' or, by default, 'pred'.
         scale: Resize a segmenter's images by this factor, and score them in

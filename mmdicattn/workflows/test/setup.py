@@ -15,15 +15,27 @@ from mmdicattn.inference.configs import (
     type_name,
 )
 from mmdicattn.inference.spec import ModelSpec
-from mmdicattn.io.folders import find_split, is_image_file, list_images, walk
+from mmdicattn.io.drawn.export import list_entries, pairs_of
+from mmdicattn.io.drawn.files import subset_in
+from mmdicattn.io.encoding import background_of
+from mmdicattn.io.folders import (
+    SPLITS,
+    find_split,
+    is_image_file,
+    list_images,
+    walk,
+)
 from mmdicattn.io.problems import abbreviate
 from mmdicattn.io.reader import open_image
 from mmdicattn.runtime.config import ConfigLike
 from mmdicattn.runtime.data_folders import datasets_in
 from mmdicattn.runtime.load import Trained, read_trained
 from mmdicattn.shipped import SHIPPED
-from mmdicattn.workflows.new_config.pairing import find_rule
+from mmdicattn.workflows.new_config.pairing import drawn_format, find_rule
 
+_SPLIT_NAMES: dict[Any, str] = dict(
+    train='training', val='validation', test='test'
+)
 # What a checkpoint's config may decide. The rest could name files to write.
 _FROM_CHECKPOINT = (
     'model',
@@ -56,9 +68,18 @@ def checkpoint_config(
     require_task(spec.task, 'Testing a folder', SEGMENTATION, CLASSIFICATION)
     if spec.task == SEGMENTATION:
         masks = Path(masks or images).expanduser().absolute()
-        dataset = _segmenter_data(spec, images, masks)
-        if check_sizes:
-            _check_sizes(spec, images, masks)
+        if format := drawn_format(images, masks):
+            dataset, names = _drawn_data(spec, images, masks, format)
+        else:
+            dataset, names = _mask_data(spec, images, masks)
+        dataset.update(
+            type='mmdicattn.SegFolder',
+            data_prefix=dict(img_path=str(images), seg_map_path=str(masks)),
+            metainfo=dict(classes=[*spec.classes], palette=spec.colours),
+        )
+        split = _SPLIT_NAMES.get(dataset.get('subset'), split)
+        for name in names if check_sizes else ():
+            spec.check_size(open_image(images / name).header)
     elif masks:
         raise ValueError('A classifier takes one folder, of class folders.')
     else:
@@ -129,14 +150,14 @@ def _split_of(images: Path, cfg: Config) -> str:
             )
             parts = [*filter(None, [dataset.get('data_root'), inner])]
             own = Path(*parts).resolve()
-            if parts and (own.is_relative_to(folder) or own in folder.parents):
+            if not parts:
+                continue
+            if (subset := dataset.get('subset')) and own in folder.parents:
+                if subset_in(*folder.relative_to(own).parts) in (None, subset):
+                    return name
+            elif own.is_relative_to(folder) or own in folder.parents:
                 return name
     return 'test'
-
-
-def _check_sizes(spec: ModelSpec, images: Path, masks: Path) -> None:
-    for name in list_images(images, masks):
-        spec.check_size(open_image(images / name).header)
 
 
 def _own_scores(spec: ModelSpec) -> dict[str, Any]:
@@ -148,22 +169,51 @@ def _own_scores(spec: ModelSpec) -> dict[str, Any]:
     )
 
 
-def _segmenter_data(spec: ModelSpec, images: Path, masks: Path) -> Any:
-    """The masks must be encoded as those of the training were."""
+def _mask_data(
+    spec: ModelSpec, images: Path, masks: Path
+) -> tuple[Any, list[str]]:
+    """The masks must be encoded as the training's, or as ``predict``'s."""
     if (encoding := spec.encoding or spec.stock_encoding) is None:
         raise ValueError(
             'The weights do not record how their masks are encoded. Use a '
             'checkpoint from training, or name the folders in a config.'
         )
+    if encoding.get('form') == 'shapes':
+        encoding = dict(form='values', exif=encoding['exif'])
     rule = find_rule(images, masks)
-    used = find_split(images, masks, rule)[0].mask_names.values()
-    spare = sorted({*filter(is_image_file, walk(masks, images))} - {*used})
+    pairs = find_split(images, masks, rule)[0].mask_names
+    spare = sorted(
+        {*filter(is_image_file, walk(masks, images))} - {*pairs.values()}
+    )
     if spare and masks != images:
         print(f'No image has the mask {abbreviate(spare)}.', file=sys.stderr)
-    return dict(
-        type='mmdicattn.SegFolder',
-        data_prefix=dict(img_path=str(images), seg_map_path=str(masks)),
-        metainfo=dict(classes=[*spec.classes], palette=spec.colours),
-        encoding=encoding,
-        **rule._asdict(),
+    return dict(encoding=encoding, **rule._asdict()), [*pairs]
+
+
+def _drawn_data(
+    spec: ModelSpec, images: Path, labels: Path, format: str
+) -> tuple[Any, list[str]]:
+    """Classes match by name. Of an export with splits, take the last."""
+    entries, encoding = (
+        list_entries(images, labels, format),
+        spec.encoding or {},
     )
+    if encoding.get('form') != 'shapes':
+        ignored = [x for x in encoding.get('ignore', []) if isinstance(x, str)]
+        encoding = dict(
+            form='shapes',
+            ignore=ignored,
+            uncovered=background_of(spec.classes),
+        )
+    subsets = {entry.subset for entry in entries}
+    subset = next((x for x in reversed(SPLITS) if x in subsets), None)
+    outside = (
+        repr(encoding['uncovered'])
+        if encoding.get('uncovered')
+        else 'not scored'
+    )
+    print(f'Pixels outside all shapes are {outside}.', file=sys.stderr)
+    if spare := sorted({*list_images(images)} - {x.image for x in entries}):
+        print(f'There are no labels for {abbreviate(spare)}.', file=sys.stderr)
+    dataset = dict(encoding=encoding, format=format, subset=subset)
+    return dataset, [*pairs_of(entries, labels, subset)]

@@ -104,8 +104,8 @@ def test_several_masks_are_listed_and_the_flag_picks_one(
         ('.', 'masks/task-{i}-annotation-1-by-1-tag-x-0.png', 'Label Studio'),
         ('a b', 'b/{i}.mat', 'files like 0.mat, from MATLAB'),
         ('a', 'a/{i}.json', 'files like 0.json, .* labelme'),
-        ('a b', 'b/{i}.txt', "files like 0.txt, such as YOLO's"),
-        ('.', 'labels/{i}.txt', "files like labels/0.txt, such as YOLO's"),
+        ('a b', 'b/{i}.txt', "files like 0.txt, but not YOLO's"),
+        ('.', 'labels/{i}.txt', "files like labels/0.txt, but not YOLO's"),
         ('.', 'annotations.xml', 'files like annotations.xml, .* CVAT'),
         ('a', 'a/_annotations.coco.json', 'files like _annot.* COCO'),
         ('.', 'export/task-{i}-annotation-1-by-1-tag-x-0.png', 'Label Studio'),
@@ -175,7 +175,7 @@ def test_a_split_without_masks_is_left_out(new_config, read_back, capsys):
 def test_folders_with_labels_are_classes_only_if_said_so(new_config):
     write('d/site{site}/{i}.jpg', 'unused/{i}.png')
     Path('d/site0/0.json').write_text('{}')
-    with pytest.raises(SystemExit, match='0.json, .*polygons.* --task'):
+    with pytest.raises(SystemExit, match='0.json, .*labelme.* --task'):
         new_config(folders=['d'])
     cfg = new_config('--task', 'classify', folders=['d'])
     assert cfg.classes == ['site0', 'site1']
