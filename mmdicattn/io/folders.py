@@ -62,6 +62,7 @@ def find_split(
     rule: Rule,
     listing: Path | None = None,
     exclusion: Path | None = None,
+    *,
     pairs: Mapping[str, str] | None = None,
 ) -> tuple[Split, list[str]]:
     """Return a split's files, and the problems with them.

@@ -99,14 +99,13 @@ class SegFolder(ViewsMixin, BaseSegDataset):
 
     def _pair(self, images: Path, masks: Path) -> list[dict[str, Any]]:
         lists = (Path(x) if x else None for x in (self.ann_file, self.exclude))
-        listing, exclusion = lists
         pairs = None
         if self.format:
             entries = list_entries(images, masks, self.format)
             if not (pairs := pairs_of(entries, masks, self._subset)):
                 raise BadData(f'{masks} has no subset {self._subset!r}.')
         split, problems = find_split(
-            images, masks, self._rule, listing, exclusion, pairs
+            images, masks, self._rule, *lists, pairs=pairs
         )
         self.on_problems(problems)
         return [

@@ -79,8 +79,8 @@ class DrawnLabels:
                 labels[_window(part, starts)],
                 numbers[figure.name],
             )
-            self.overlaps += np.count_nonzero(
-                inside & (target != 0) & (target != number)
+            self.overlaps += int(
+                np.count_nonzero(inside & (target != 0) & (target != number))
             )
             np.putmask(target, inside, number)
         return labels

@@ -74,7 +74,9 @@ def _index(path: Path) -> _Index:
     with parsing(path, 'a category'):
         names = {x['id']: class_name(x['name']) for x in content['categories']}
     with parsing(path, 'an image'):
-        records = {x['id']: dict(x, annotations=[]) for x in content['images']}
+        records: Any = {
+            x['id']: dict(x, annotations=[]) for x in content['images']
+        }
         files = [str(x['file_name']) for x in records.values()]
     if len(records) < len(content['images']):
         raise BadData(f'In {path}, two images have one id. Export it again.')

@@ -25,7 +25,7 @@ from .shapes import (
 
 TITLE, WINNER = 'labelme', 'later'
 # Each type's rasteriser, and its fewest and most points.
-_TYPES = dict(
+_TYPES: dict[str, Any] = dict(
     circle=('ellipse', 2, 2),
     line=('line', 2, 2),
     linestrip=('line', 2, math.inf),

@@ -91,7 +91,9 @@ def read(path: Path, image: Header, _: str | None) -> Drawing:
 
 def _fill(points: np.ndarray, window: Window) -> np.ndarray:
     canvas = np.zeros(shape_of(window), np.uint8)
-    return cv2.fillPoly(canvas, [points - np.int32(origin_of(window))], (1,))
+    return cv2.fillPoly(
+        canvas, [points - np.array(origin_of(window), 'i4')], (1,)
+    )
 
 
 def _label_path(labels: Path, name: str) -> Path:

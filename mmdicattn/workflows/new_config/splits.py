@@ -83,7 +83,7 @@ def _drawn_splits(
         for subset in [x for x in SPLITS if x in own] or [None]:  # type: ignore[list-item]
             pairs = pairs_of(entries, labels, subset)
             split, more = find_split(
-                images, labels, rule, listings.get(name), None, pairs
+                images, labels, rule, listings.get(name), pairs=pairs
             )
             splits[subset or name] = split._replace(subset=subset)
             problems += more
