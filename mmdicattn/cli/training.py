@@ -98,11 +98,7 @@ def _data_arguments(parser: ArgumentParser) -> None:
         metavar='LEVEL',
         help='where the foreground of soft-edged masks begins, such as 128',
     )
-    add(
-        '--class-property',
-        metavar='NAME',
-        help="the one that holds a GeoJSON feature's class, or none",
-    )
+    _class_property_argument(parser)
     add(
         '--pairs',
         nargs=2,
@@ -215,6 +211,7 @@ def test_command(parser: ArgumentParser) -> None:
     model_argument(parser, _TEST_USAGE, help)
     _runner_arguments(parser)
     tile_arguments(parser)
+    _class_property_argument(parser)
     switches(
         parser,
         tta='average over test-time augmentations',
@@ -252,6 +249,14 @@ def attack_command(parser: ArgumentParser) -> None:
     add('--queries', type=count, help="Square's passes for an image (1000)")
     add('--seed', type=int, help="for PGD's start and Square's search (0)")
     add('--out', help='write the scores to this .json file')
+
+
+def _class_property_argument(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        '--class-property',
+        metavar='NAME',
+        help="the one that holds a GeoJSON feature's class, or none",
+    )
 
 
 def _runner_arguments(parser: ArgumentParser) -> None:

@@ -29,7 +29,7 @@ from PIL import Image, ImageDraw
 from pycocotools import mask as coco_mask
 
 from mmdicattn.io.drawn import files
-from mmdicattn.io.drawn.export import find_format, list_entries
+from mmdicattn.io.drawn.export import find_formats, list_entries
 from mmdicattn.io.label_writers import Style, tiff_writer
 from mmdicattn.io.labels import open_labels
 from mmdicattn.io.masks import UNCOVERED
@@ -56,7 +56,7 @@ def names_in(labels, image='a.png', window=None, **options):
 
 
 def read_export(root=Path()):
-    entries = list_entries(root, root, find_format(root))
+    entries = list_entries(root, root, *find_formats(root))
     return [names_in(x.labels, root / x.image) for x in entries]
 
 
@@ -85,7 +85,7 @@ def test_random_shapes_whole_and_in_windows(kind):
         write_export(Path(), kind, range(25)),
         np.random.default_rng(0),
     )
-    entries = list_entries(Path(), Path(), find_format(Path()))
+    entries = list_entries(Path(), Path(), *find_formats(Path()))
     assert len(entries) == 25
     for image, labels, _ in entries:
         expected = truth[image[:-4]]
@@ -352,6 +352,45 @@ def test_a_bad_file_gets_one_message_that_names_it(write, message):
     with pytest.raises(ValueError, match=message) as error:
         names_in(file)
     assert str(file) in str(error.value) and '\n' not in str(error.value)
+
+
+def test_compressed_runs_that_are_too_few():
+    short = coco_mask.encode(np.ones((8, 8), 'u1', order='F'))['counts']
+    file = coco_with(segmentation=dict(counts=short.decode(), size=SIZE))
+    with pytest.raises(ValueError, match='annotation 1 of a.png'):
+        names_in(file)
+
+
+def test_labels_never_go_to_another_image():
+    write_export(Path('slides'), 'qupath', [1])
+    write_image(Path('slides/2.png'))
+    Path('slides/1.png.geojson').rename('slides/annotations.geojson')
+    with pytest.raises(ValueError, match='Name each file after its image'):
+        read_export(Path('slides'))
+    for name in 'a/1.png', 'b/0.png':
+        write_image(Path('sites', name))
+    exports.write_coco(Path('sites'), {'a/0.png': [('road', SQUARE)]})
+    with pytest.raises(ValueError, match='a/0.png, which is not in'):
+        read_export(Path('sites'))
+
+
+def test_keypoints_and_an_empty_file_are_refused():
+    write_export(Path('pose'), 'yolo', [1])
+    Path('pose/data.yaml').write_text('names: [a, b, c]\nkpt_shape: [2, 2]')
+    with pytest.raises(ValueError, match='of keypoints'):
+        read_export(Path('pose'))
+    for split in 'train', 'valid':
+        write_export(Path('set', split), 'coco', [1])
+    Path('set/valid/_annotations.coco.json').write_text('')
+    with pytest.raises(ValueError, match='valid/_annotations.coco.json is'):
+        read_export(Path('set'))
+
+
+def test_other_files_are_no_labels():
+    Path('boxes.txt').write_text('1 60.0 27.0 325.0 304.0')
+    Path('meta.json').write_text('{"categories": ["a"], "images": ["0.png"]}')
+    Path('gone.json').symlink_to('nowhere')
+    assert not find_formats(Path())
 
 
 def test_a_file_past_the_limit_is_not_read():

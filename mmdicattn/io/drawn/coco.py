@@ -68,7 +68,7 @@ def read(path: Path, image: Header, _: str | None) -> Drawing:
     return Drawing(smaller_last(figures), shape, is_upright=False)
 
 
-@until_changed(3)
+@until_changed(64)
 def _index(path: Path) -> _Index:
     content = read_json(path)
     with parsing(path, 'a category'):
@@ -111,7 +111,9 @@ def _figure(name: str, where: str, annotation: Any, shape: Shape) -> Figure:
         if min(counts) < 0 or sum(counts) != shape[0] * shape[1]:
             raise ValueError('its runs do not fill the image')
         outline = mask.frPyObjects(outline, *shape)
-    mask.decode(outline)  # It refuses runs that do not fit.
+    # pycocotools would leave the pixels after too few runs unwritten.
+    elif mask.encode(mask.decode(outline))['counts'].decode() != counts:
+        raise ValueError('its runs do not fill the image')
     left, top, W, H = mask.toBbox(outline).tolist()
     bounds, area = (left, top, left + W, top + H), float(mask.area(outline))
     return Figure(name, where, bounds, partial(_fill_runs, outline), area)

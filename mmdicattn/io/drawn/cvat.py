@@ -75,7 +75,7 @@ def read(path: Path, image: Header, _: str | None) -> Drawing:
     return Drawing(figures, shape, notes=notes)
 
 
-@until_changed(3)
+@until_changed(64)
 def _index(path: Path) -> _Index:
     check_size(path)
     depth = 0

@@ -1,7 +1,7 @@
 """Recognising an export of drawn labels, and listing its images."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,20 +17,21 @@ from .files import Entry, Images, until_changed
 FORMATS: dict[str, Any] = dict(
     coco=coco, cvat=cvat, geojson=geojson, labelme=labelme, yolo=yolo
 )
-_NUMBER = rb'[-+.\deE]+'
+_FRACTION = rb'-?([01]?\.\d+|[01]|[\d.]+e-\d+)\b'
 # By its suffix, the formats that a file may have, and how each begins.
 _SIGNS = {
     '.geojson': dict(geojson=rb''),
     '.json': dict(
         labelme=rb'"(shapes|imagePath|imageData)"\s*:',
-        coco=rb'"(images|annotations|categories)"\s*:\s*\[',
+        coco=rb'(?s)"(images|annotations)"\s*:\s*\[\s*\{.*?"(file_name|image_id)"',
         geojson=rb'"Feature(Collection)?"',
     ),
-    '.txt': dict(yolo=rb'\A\W*\d+([ \t]+%b){4}' % _NUMBER),
+    '.txt': dict(yolo=rb'\A\W*[\d.]+([ \t]+%b){4}' % _FRACTION),
     '.xml': dict(cvat=rb'<annotations[\s>]|DOCTYPE annotations'),
 }
 SUFFIXES = tuple(_SIGNS)
 _HEAD_BYTES, _SAMPLE = 2**16, 32
+_OTHER_COCO = 'captions_', 'image_info_', 'person_keypoints_'
 _YOLO_LISTS = 'classes.txt', 'train.txt', 'val.txt', 'test.txt'
 
 
@@ -42,24 +43,15 @@ def format_of(path: Path) -> Any:
     return FORMATS[name]
 
 
-def find_format(labels: Path) -> str | None:
-    """Name the format of a file, or of the labels in a folder."""
-    names = sorted(_candidates(labels), key=shuffle_key)
-    found = {
-        _sniff(labels / name): labels / name
-        for suffix in SUFFIXES
-        for name in [x for x in names if _suffix(labels / x) == suffix][
-            :_SAMPLE
-        ]
+def find_formats(labels: Path) -> dict[str, Path]:
+    """Return a file of each format in a folder, from a sample of its files."""
+    paths = [labels / x for x in sorted(_candidates(labels), key=shuffle_key)]
+    samples = (
+        [x for x in paths if _suffix(x) == end][:_SAMPLE] for end in SUFFIXES
+    )
+    return {
+        name: x for sample in samples for x in sample if (name := _sniff(x))
     }
-    found.pop(None, None)
-    if len(found) > 1:
-        raise BadData(
-            f'{labels} has labels in several formats, such as '
-            f'{" and ".join(map(str, found.values()))}. Give the file or the '
-            'folder of one, after the images.'
-        )
-    return next(iter(found), None)
 
 
 def list_entries(images: Path, labels: Path, format: str) -> list[Entry]:
@@ -119,8 +111,10 @@ def _files_of(labels: Path, format: str) -> list[str]:
         x for x in _candidates(labels) if format in _SIGNS[_suffix(labels / x)]
     ]
     own = {name for name in names if _sniff(labels / name) == format}
-    if format == 'coco':  # COCO's own download has captions and keypoints too.
-        return sorted([x for x in own if 'instances' in Path(x).name] or own)
+    if format in ('coco', 'cvat'):
+        basenames = {Path(x).name for x in own}
+        own.update(x for x in names if Path(x).name in basenames)
+        own = {x for x in own if not Path(x).name.startswith(_OTHER_COCO)}
     if format in ('labelme', 'yolo'):
         stems = {Path(x).stem for x in walk(labels) if is_image_file(x)}
         folders = {Path(x).parent for x in own}
@@ -160,8 +154,9 @@ def _require_outlines(
 
 
 def _candidates(labels: Path) -> list[str]:
-    names = [''] if labels.is_file() else walk(labels)
-    return [x for x in names if (x or labels.name).lower().endswith(SUFFIXES)]
+    names: Iterable[str] = [''] if labels.is_file() else walk(labels)
+    names = (x for x in names if (x or labels.name).lower().endswith(SUFFIXES))
+    return [x for x in names if (labels / x).is_file()]
 
 
 def _suffix(path: Path) -> str:

@@ -89,20 +89,27 @@ class ByName(Generic[T]):
     """Finds a value by a path that may begin elsewhere, or lack its suffix."""
 
     def __init__(self, items: Iterable[tuple[str, T]]) -> None:
-        self._by_stem = defaultdict(list)
+        self._by_stem: dict[Any, list[Any]] = defaultdict(list)
         for name, value in items:
             parts = _parts(name)
-            self._by_stem[parts[1]].append((parts, value))
+            for key in {
+                (parts[1],),
+                tuple(parts[1:3]),
+            }:  # Also with its folder.
+                self._by_stem[key].append((parts, value))
 
     def closest(self, name: str) -> list[T]:
         """Return those that share most of its folders, and then its suffix."""
         suffix, *parts = _parts(name)
+        alike = self._by_stem.get(tuple(parts[:2])) or self._by_stem.get(
+            (parts[0],), []
+        )
         scored = [
             (
                 (len(os.path.commonprefix([parts, own])), suffix == ending),
                 value,
             )
-            for (ending, *own), value in self._by_stem.get(parts[0], [])
+            for (ending, *own), value in alike
         ]
         best = max((score for score, _ in scored), default=None)
         return [value for score, value in scored if score == best]
@@ -113,7 +120,15 @@ class Images(ByName[str]):
 
     def __init__(self, root: Path, names: list[str]) -> None:
         self.root, self.names = root, names
+        self._folders = {folder for x in names for folder in _parts(x)[2:3]}
         super().__init__((f'{root.absolute()}/{x}', x) for x in names)
+
+    def closest(self, name: str) -> list[str]:
+        """A namesake is not the image, if the named folder has others."""
+        found, folder = super().closest(name), _parts(name)[2:3]
+        if not self._folders.intersection(folder):
+            return found
+        return [x for x in found if _parts(x)[2:3] == folder]
 
     def named(self, name: str, labels: Path, subset: str | None = None) -> str:
         """Return the one image that a file of labels means by this name."""
@@ -159,4 +174,4 @@ def _parts(name: str) -> list[str]:
     stem, suffix = (
         os.path.splitext(file) if is_image_file(file) else (file, '')
     )
-    return [suffix.lower(), stem, *reversed(folders)]
+    return [suffix.lower(), stem.removesuffix('.ome'), *reversed(folders)]

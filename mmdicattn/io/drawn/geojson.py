@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mmdicattn.io.problems import BadData, abbreviate
-from mmdicattn.io.reader import Header, gdal
+from mmdicattn.io.reader import Header, gdal, open_image
 from mmdicattn.io.tiles import Window, shape_of
 
 from .files import Entry, Images, read_json, subset_of_folder, until_changed
@@ -41,13 +41,25 @@ class _Layer(NamedTuple):
 def all_entries(
     labels: Path, files: list[str], images: Images
 ) -> Iterator[Entry]:
-    """One file serves all rasters, unless it is named after one of them."""
+    """A lone file in map coordinates serves all rasters."""
     for name in files:
         file = labels / name
         stem = str(file.absolute().with_suffix(''))
-        is_shared = not (files[1:] or images.closest(stem))
-        for image in images.names if is_shared else [images.named(stem, file)]:
-            yield Entry(image, file, subset_of_folder(image))
+        if images.closest(stem):
+            served = [images.named(stem, file)]
+        elif not files[1:] and (not images.names[1:] or _is_map(file, images)):
+            served = images.names
+        else:
+            raise BadData(
+                f'The image of {file} is not in {images.root}. Name each file '
+                'after its image, or merge them into one in map coordinates.'
+            )
+        yield from (Entry(x, file, subset_of_folder(x)) for x in served)
+
+
+def _is_map(path: Path, images: Images) -> bool:
+    place = open_image(images.root / images.names[0]).header.place
+    return bool(place) and not _layer(path).is_qupath
 
 
 def classes(path: Path) -> list[str]:
@@ -59,10 +71,8 @@ def read(path: Path, image: Header, class_property: str | None) -> Drawing:
 
     layer, place = _layer(path), image.place or {}
     if is_map := 'transform' in place and not layer.is_qupath:
-        layer, to_map = (
-            _layer_in(path, str(place['crs'] or '')),
-            place['transform'],
-        )
+        layer = _layer_in(path, str(place['crs'] or ''))
+        to_map = place['transform']
     else:
         to_map = Affine.identity()
         _check_pixel_coordinates(path, layer, image)
@@ -72,11 +82,8 @@ def read(path: Path, image: Header, class_property: str | None) -> Drawing:
     )
     bounds = np.stack([xs.min(1), ys.min(1), xs.max(1), ys.max(1)], 1)
     is_on = ((bounds[:, :2] < image.shape[::-1]) & (bounds[:, 2:] >= 0)).all(1)
-    names, numbers, figures = (
-        _class_names(path, class_property),
-        [*layer.features],
-        [],
-    )
+    names = _class_names(path, class_property)
+    numbers, figures = [*layer.features], []
     for index in np.flatnonzero(is_on | (not is_map)).tolist():
         number = numbers[index]
         fill = partial(_fill, layer.features[number]['geometry'], to_map)

@@ -15,6 +15,7 @@ from mmdicattn.io.problems import BadData
 from mmdicattn.io.tiles import Shape, Window, shape_of, whole
 
 MAX_CANVAS = 2**24  # The pixels of a shape that are filled at once.
+_MAX_UNMOVED = 2**21  # Past these pixels, a canvas costs more than its shape.
 _LINE_WIDTH, _POINT_RADIUS = 10, 5  # As in labelme.
 
 
@@ -133,10 +134,10 @@ def _fill_coco(parts: list[np.ndarray], window: Window) -> np.ndarray:
 def _canvas_for(window: Window) -> tuple[Window, Window]:
     """Return the window to draw in, and the part of it that is wanted.
 
-    An edge is rounded by where it lies, so a shape moves only if it must.
+    An edge is rounded by where it lies, so only a far shape is moved.
     """
     rows, columns = window
-    if rows.stop * columns.stop <= MAX_CANVAS:
+    if rows.stop * columns.stop <= _MAX_UNMOVED:
         return whole((rows.stop, columns.stop)), window
     return window, whole(shape_of(window))
 

@@ -52,10 +52,9 @@ def all_entries(
         )
     subsets = _subsets(_find_names(labels / files[0]), images)
     for name, path in paths.items():
-        if path.parent in folders and (not subsets or name in subsets):
-            yield Entry(
-                name, path, subsets.get(name) or subset_of_folder(name)
-            )
+        subset = subsets.get(name) or subset_of_folder(name)
+        if path.parent in folders and (subset or not subsets):
+            yield Entry(name, path, subset)
 
 
 def classes(path: Path) -> list[str]:
@@ -70,7 +69,9 @@ def read(path: Path, image: Header, _: str | None) -> Drawing:
     for number, line in read_lines(path):
         with parsing(path, where := f'line {number}'):
             label, *values = line.split()
-            if (key := str(int(label))) not in names and names:
+            if (
+                key := str(int(label.removesuffix('.0')))
+            ) not in names and names:
                 raise ValueError(f'its class {key} has no name')
             fractions = as_points(values, 2)
             if abs(fractions - 0.5).max() > 0.6:
@@ -146,8 +147,10 @@ def _read_names(path: Path) -> dict[str, str]:
             names = [line for _, line in read_lines(path)]
         else:
             names = _read_yaml(path)['names']
+            if 'kpt_shape' in _read_yaml(path):
+                raise BadData(f'{path} is of keypoints, and not of outlines.')
         items = names.items() if isinstance(names, dict) else enumerate(names)
-        return {str(key): class_name(name) for key, name in items}
+        return {str(key): class_name(name) for key, name in sorted(items)}
 
 
 def _subsets(file: Path | None, images: Images) -> dict[str, str]:

@@ -175,6 +175,8 @@ def new_config(
     listed = (
         read_class_list(_absolute(classes), classes_as) if classes else None
     )
+    weights = _absolute(checkpoint) if checkpoint else None
+    start = choose_start(encoder, weights, backbone, model)
     splits, rule = find_splits(
         _absolute(images),
         _absolute(masks) if masks else None,
@@ -183,8 +185,6 @@ def new_config(
         Rule(patterns=tuple(pairs)) if pairs else None,
     )
     _check_label_flags(rule, mask_flags)
-    weights = _absolute(checkpoint) if checkpoint else None
-    start = choose_start(encoder, weights, backbone, model)
     writer = Writer(
         'new-config',
         [_absolute(x) for x in (classes, checkpoint, *(lists or [])) if x],

@@ -20,20 +20,15 @@ class Tally:
 
     def __init__(self) -> None:
         self.format: Any = None
-        self.declared: dict[
-            str, None
-        ] = {}  # The classes, in the export's order.
+        self.declared: dict[str, None] = {}  # The export's classes, in order.
         self.pixels, self._notes = Counter[str](), Counter[str]()
         self._shapes: set[tuple[Path, str]] = set()
         self._files: set[Path] = set()
         self._overlaps = self._boxes = self._features = 0
 
     def add(self, source: DrawnLabels, stats: MaskStats) -> None:
-        self.format, path, drawing = (
-            source.format,
-            stats.values.path,
-            source.drawing,
-        )
+        self.format, drawing = source.format, source.drawing
+        path = stats.values.path
         self.pixels.update(
             dict(zip(stats.values.names, stats.pixels.tolist(), strict=True))
         )
@@ -52,7 +47,7 @@ class Tally:
     def describe(self, encoding: Encoding) -> Iterator[str]:
         total = self.pixels.total()
         count, title = len(self._shapes), self.format.TITLE
-        yield f'The labels are {count:,} shapes of {title}.'
+        yield f'The labels are of {title}. Shapes: {count:,}.'
         if self._overlaps:
             yield (
                 'Shapes of two classes overlap in '

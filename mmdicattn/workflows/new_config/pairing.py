@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -10,7 +11,7 @@ from functools import cache
 from itertools import product
 from pathlib import Path
 
-from mmdicattn.io.drawn.export import find_format
+from mmdicattn.io.drawn.export import find_formats
 from mmdicattn.io.folders import (
     Rule,
     is_image_file,
@@ -61,18 +62,29 @@ def find_rule(images: Path, masks: Path) -> Rule:
 
 def drawn_format(images: Path, masks: Path) -> str | None:
     """Name the format of the drawn labels, unless there are masks too."""
-    if not (found := find_format(masks)) or masks.is_file():
-        return found
+    if not (found := find_formats(masks)):
+        return None
+    files = ' and '.join(map(str, found.values()))
     with suppress(BadData):
         find_rule(images, masks)
+        print(
+            f'There are masks, so drawn labels such as {files} are not read. '
+            'To use those, move the masks away.',
+            file=sys.stderr,
+        )
         return None
-    return found
+    if len(found) > 1:
+        raise BadData(
+            f'{masks} has labels in several formats, such as {files}. Give '
+            'the file or the folder of one, after the images.'
+        )
+    return next(iter(found))
 
 
 def holds_masks(folder: Path) -> bool:
     """Whether a folder holds images with masks, and not folders of classes."""
     names = list_images(folder)
-    if find_format(folder) or _rules(names, names, folder):
+    if find_formats(folder) or _rules(names, names, folder):
         return True
     # These are no classes, although their files do not pair.
     named = [x for x in names if MASK_WORDS.search(x.rpartition('/')[0])]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from mmdicattn.io.drawn.export import list_entries, pairs_of
 from mmdicattn.io.folders import (
@@ -73,14 +74,21 @@ def find_splits(
 def _drawn_splits(
     folders: dict[str, Folders], lists: list[Path], rule: Rule
 ) -> dict[str, Split]:
-    """An export's own subsets count, unless the user has named others."""
+    """An export's own subsets count, unless the user has given lists."""
     listings = dict(zip(folders, lists, strict=False))
     splits, problems = {}, []
     for name, (images, labels) in folders.items():
         assert labels and rule.format
         entries = list_entries(images, labels, rule.format)
-        own = {entry.subset for entry in entries} if len(folders) == 1 else ()
-        for subset in [x for x in SPLITS if x in own] or [None]:  # type: ignore[list-item]
+        own: Any = () if lists else {entry.subset for entry in entries}
+        # Beside --val, an export still keeps its test images out of training.
+        wanted = [name, 'test'] if name == 'train' else [name]
+        subsets: Any = [
+            x
+            for x in (wanted if folders.keys() > {'train'} else SPLITS)
+            if x in own
+        ]
+        for subset in subsets or [None]:
             pairs = pairs_of(entries, labels, subset)
             split, more = find_split(
                 images, labels, rule, listings.get(name), pairs=pairs

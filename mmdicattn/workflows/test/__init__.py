@@ -43,6 +43,7 @@ def test(
     images: str | Path | None = None,
     masks: str | Path | None = None,
     *,
+    class_property: str | None = None,
     out: str | Path | None = None,
     out_item: str | None = None,
     scale: float | None = None,
@@ -69,6 +70,7 @@ def test(
         masks: The folder of their masks, if they are not in the first. They
             must be encoded as the training's were. Drawn labels match the
             model's classes by name.
+        class_property: As for ``new_config``. Defaults to the training's.
         out: A folder for a segmenter's label maps, or else a file.
         out_item: What ``out`` gets: 'metrics' or, by default, 'pred'.
         scale: Resize a segmenter's images by this factor, and score them in
@@ -98,7 +100,9 @@ def test(
         )
     if config is None or images is not None:
         asks = scale is None and not whole
-        config = checkpoint_config(config, checkpoint, images, masks, asks)
+        config = checkpoint_config(
+            config, checkpoint, images, masks, asks, class_property
+        )
     cfg = scoring_config(config, checkpoint, **options)
     task, split = task_of(cfg), scored_split(cfg)
     is_tiled = use_scale(cfg, scale, memory)
@@ -170,7 +174,7 @@ def test(
             runner.test_evaluator.metrics.append(Predictions(out, outputs))
         if report:
             metric = Report(
-                outputs, page, str(checkpoint), split, note, is_bgr
+                outputs, page, str(checkpoint), split, is_bgr, note
             )
             metric.dataset_meta = runner.test_evaluator.dataset_meta
             runner.test_evaluator.metrics.append(metric)

@@ -36,8 +36,8 @@ class Report(BaseMetric):
         path: Path,
         checkpoint: str,
         split: str,
-        note: str,
         is_bgr: bool,
+        note: str = '',
     ) -> None:
         super().__init__(collect_device='gpu', prefix='report')
         self._writer, self._path, self._is_bgr = writer, path, is_bgr

@@ -53,6 +53,7 @@ def checkpoint_config(
     images: str | Path | None,
     masks: str | Path | None,
     check_sizes: bool,
+    class_property: str | None,
 ) -> Config:
     """Return a config for the checkpoint's own test set, or for a folder."""
     trained = read_trained(checkpoint, config)
@@ -70,6 +71,8 @@ def checkpoint_config(
         masks = Path(masks or images).expanduser().absolute()
         if format := drawn_format(images, masks):
             dataset, names = _drawn_data(spec, images, masks, format)
+            if class_property:
+                dataset['encoding'].update(class_property=class_property)
         else:
             dataset, names = _mask_data(spec, images, masks)
         dataset.update(
@@ -194,15 +197,14 @@ def _drawn_data(
     spec: ModelSpec, images: Path, labels: Path, format: str
 ) -> tuple[Any, list[str]]:
     """Classes match by name. Of an export with splits, take the last."""
-    entries, encoding = (
-        list_entries(images, labels, format),
-        spec.encoding or {},
-    )
+    entries = list_entries(images, labels, format)
+    encoding = dict(spec.encoding or {})
     if encoding.get('form') != 'shapes':
         ignored = [x for x in encoding.get('ignore', []) if isinstance(x, str)]
         encoding = dict(
             form='shapes',
             ignore=ignored,
+            exif=encoding.get('exif'),
             uncovered=background_of(spec.classes),
         )
     subsets = {entry.subset for entry in entries}

@@ -52,12 +52,15 @@ def test_an_export_with_its_splits(kind, names_read, capsys, monkeypatch):
     assert (stems(cfg, 'val'), stems(cfg, 'test')) == ({'3'}, {'4'})
     cli('check-data', 'my.py')
     printed = capsys.readouterr().out
-    assert 'are 25 shapes' in printed and 'one wins' in printed
+    assert 'Shapes: 25.' in printed and 'one wins' in printed
     assert (
         "so they are 'background'" in printed
         and 'No split uses' not in printed
     )
     assert {*Path('set').rglob('*')} == before
+    write_export(Path('other'), kind, [5])
+    cfg, found = names_read('--val', 'other')
+    assert found.keys() == {*'0125'} and stems(cfg, 'test') == {'4'}
 
 
 def test_partial_labels_and_the_class_flags(names_read, capsys):
