@@ -31,6 +31,7 @@ _NOTICES = (
     'The dataset metainfo from the resumed',
     'The prefix is not set',
 )
+_FROZEN = 'is skipped since its requires_grad=False'
 
 
 class StartLog(Hook):
@@ -95,7 +96,7 @@ class StartLog(Hook):
         is_ours = _is_ours(record.pathname)
         text, *rest = record.getMessage().splitlines() or ['']
         is_notice = record.levelno < logging.WARNING and not is_ours
-        if is_notice or text.startswith(_NOTICES):
+        if is_notice or text.startswith(_NOTICES) or text.endswith(_FROZEN):
             return False
         if hasattr(record, 'is_for_file'):
             return False

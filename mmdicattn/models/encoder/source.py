@@ -5,6 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mmdicattn.validation import require_packages
+
 _ON_HUB = re.compile(r'hf[-_]hub:([\w.-]+/[\w.-]+)(?:@(.+))?')
 _WEIGHTS = 'model.safetensors', 'pytorch_model.bin'
 _TIMEOUT = 8  # Seconds
@@ -20,6 +22,7 @@ class Source(NamedTuple):
 
 def is_architecture(name: str) -> bool:
     """Whether it is a name of timm's, and so needs no file to be built."""
+    require_packages('A pretrained encoder', 'timm')
     import timm  # It is slow to import.
 
     if not (re.fullmatch(r'\w[\w.-]*', name) and timm.is_model(name)):
@@ -33,10 +36,11 @@ def is_architecture(name: str) -> bool:
 
 def find_source(name: str) -> Source:
     """Read the ``config.json`` of a timm name, ``hf-hub:`` name or folder."""
+    is_known = is_architecture(name)
     import timm
     from timm.models._hub import load_model_config_from_path
 
-    if is_architecture(name):
+    if is_known:
         known = timm.get_pretrained_cfg(name)
         if not (known and known.has_weights):
             raise ValueError(
