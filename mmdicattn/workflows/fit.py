@@ -191,10 +191,10 @@ def _train(
         cfg.train_cfg.max_iters, cfg.experiment_name = steps, name
         with running(cfg, 'train', device) as runner:
             backbone = unwrap_model(runner).backbone
-            if hasattr(backbone, 'cache'):  # Both runs have the same views.
-                cache = backbone.cache = (
-                    backbone.cache if cache is None else cache
-                )
+            if cache is None:
+                cache = getattr(backbone, 'cache', None)
+            else:  # Both runs have the same views.
+                backbone.cache = cache
             runner.register_hook(ProgressHook(bars, title))
             runner.train(resume_latest=True)
         return last_saved(runner.work_dir)

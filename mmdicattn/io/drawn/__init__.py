@@ -75,10 +75,8 @@ class DrawnLabels:
             ):
                 box = part
             inside = figure.fill(_window(box))[_window(part, box)] > 0
-            target, number = (
-                labels[_window(part, starts)],
-                numbers[figure.name],
-            )
+            target = labels[_window(part, starts)]
+            number = numbers[figure.name]
             self.overlaps += int(
                 np.count_nonzero(inside & (target != 0) & (target != number))
             )

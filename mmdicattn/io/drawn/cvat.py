@@ -113,11 +113,9 @@ def _path(element: Any) -> str:
 
 
 def _figures(element: Any, where: str) -> Iterator[Figure]:
-    name, kind, values = (
-        class_name(element.get('label')),
-        element.tag,
-        element.attrib,
-    )
+    name = class_name(element.get('label'))
+    kind = element.tag
+    values = element.attrib
     angle = float(values.get('rotation', 0))
     if kind in ('polygon', 'polyline', 'points'):
         pairs = [x.split(',') for x in values['points'].split(';')]

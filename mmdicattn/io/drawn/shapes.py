@@ -83,18 +83,14 @@ def as_points(values: Any, fewest: int, most: float = np.inf) -> np.ndarray:
 
 
 def bounds_of(points: np.ndarray, margin: float = 0) -> list[float]:
-    (left, top), (right, bottom) = (
-        points.min(0).tolist(),
-        points.max(0).tolist(),
-    )
+    left, top = points.min(0).tolist()
+    right, bottom = points.max(0).tolist()
     return [left - margin, top - margin, right + margin, bottom + margin]
 
 
 def area_of(points: np.ndarray) -> float:
-    (x, y), (before_x, before_y) = (
-        points.T,
-        points[np.arange(-1, len(points) - 1)].T,
-    )
+    x, y = points.T
+    before_x, before_y = points[np.arange(-1, len(points) - 1)].T
     return abs(float(x @ before_y - y @ before_x)) / 2
 
 

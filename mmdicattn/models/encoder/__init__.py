@@ -106,10 +106,8 @@ class TimmEncoder(CheckedModule):
         self.widths = [layout.widths[index] for index in indices]
         self.strides = [layout.strides[index] for index in indices]
         if pooled:
-            self.widths, self.strides = (
-                [layout.pooled_width],
-                layout.strides[-1:],
-            )
+            self.widths = [layout.pooled_width]
+            self.strides = layout.strides[-1:]
         if with_image:
             self.widths.insert(0, in_channels)
             self.strides.insert(0, 1)

@@ -19,7 +19,7 @@ from .speed import Speed, has_fast_bfloat16, measure_speed
 _MAX_STEPS = 80_000  # Without a budget.
 _MAX_MINUTES = 10_000
 MIN_STEPS = 10
-_MIN_TUNING_STEPS = 3000  # With fewer, a frozen encoder does better.
+_MIN_TUNING_STEPS = 3000  # For fewer, the encoder stays frozen.
 _TUNING_COST = 3  # A forward and a backward pass, in forward passes.
 _VIEW_SHARE, _VAL_SHARE = 0.4, 0.15  # Of a budget.
 _USES_OF_A_VIEW = 8  # Without a budget.
@@ -63,19 +63,15 @@ def timed_schedule(
     if not _may_freeze(data, plan):
         return fill(tuned, measure(tuned))
     # The likelier choice is timed first, as it often settles the other.
-    frozen, longest_step = (
-        tuned._replace(frozen=True, views=1),
-        seconds / _MIN_TUNING_STEPS,
-    )
+    frozen = tuned._replace(frozen=True, views=1)
+    longest_step = seconds / _MIN_TUNING_STEPS
     if device != 'cpu':
         if (speed := measure(tuned)).step <= longest_step:
             return fill(tuned, speed)
         return fill(frozen, measure(frozen))
     speed = measure(frozen)
-    if (
-        speed.step + _TUNING_COST * tuned.batch_size * speed.view
-        <= longest_step
-    ):
+    encoding = _TUNING_COST * tuned.batch_size * speed.view
+    if speed.step + encoding <= longest_step:
         return fill(tuned, measure(tuned))
     return fill(frozen, speed)
 
@@ -108,10 +104,8 @@ def _fill_budget(
     speed: Speed,
 ) -> Schedule:
     """Share the seconds among validation, new views and steps."""
-    whole_val, val_seconds = (
-        speed.score * data.count('val'),
-        _VAL_SHARE * seconds,
-    )
+    whole_val = speed.score * data.count('val')
+    val_seconds = _VAL_SHARE * seconds
     val_step = min(math.ceil(whole_val / val_seconds), data.count('val'))
     one_val = whole_val / val_step
     # Over a frozen encoder, the last step is hardly ever worse than another.
@@ -124,9 +118,8 @@ def _fill_budget(
 
     def duration(steps: int) -> float:
         encoded = draws = float(steps * trial.batch_size)
-        if (
-            views
-        ):  # The sampler takes each image in turn, and any of its views.
+        if views:
+            # The sampler takes each image in turn, and any of its views.
             images = data.count('train')
             missed = (1 - 1 / views) ** (draws / images)
             seen = min(images * views * (1 - missed), draws)
@@ -151,10 +144,8 @@ def _measure(
         if train.exclusion:  # The list of held-out images is not written yet.
             held = Path(folder, 'val.txt')
             held.write_text(list_text(val.names), 'utf-8')
-            train, val = (
-                train._replace(exclusion=held),
-                val._replace(listing=held),
-            )
+            train = train._replace(exclusion=held)
+            val = val._replace(listing=held)
         data = data._replace(splits=dict(train=train, val=val))
         cfg = Config.fromstring(config_text(data, plan, trial), '.py')
         return measure_speed(cfg, data.count('train'), device, folder)
