@@ -11,7 +11,7 @@ import numpy as np
 from .problems import BadData, LimitExceeded, abbreviate
 from .reader import Header, open_image
 from .text import read_lines
-from .tiles import Shape, Window
+from .tiles import Shape, Window, as_text
 
 MAX_CLASSES = 4096
 NO_DATA = -(2**31)  # Stands for NaN, and for a nodata value that is no label.
@@ -100,18 +100,18 @@ class MaskFile:
             if exif is None:
                 raise BadData(
                     f'{image.path} is rotated by its EXIF tag ({turn}), and '
-                    f'shown at {_size(image.shape)}. Its mask {file.path} has '
-                    f'no tag, and is {_size(self.shape)}. If the masks were '
-                    'drawn on the images as stored, pass --exif stored to '
-                    'new-config, and if as shown, --exif shown.'
+                    f'shown at {as_text(image.shape)}. Its mask {file.path} '
+                    f'has no tag, and is {as_text(self.shape)}. If the masks '
+                    'were drawn on the images as stored, pass --exif stored '
+                    'to new-config, and if as shown, --exif shown.'
                 )
             if exif == 'stored':
                 file.orientation, self.shape = turn, rotated
         if self.shape != image.shape:
             raise BadData(
-                f'{image.path} is {_size(image.shape)}, but its mask '
-                f'{file.path} is {_size(self.shape)}. Save both at one size, '
-                'and resize a mask by the nearest pixel.'
+                f'{image.path} is {as_text(image.shape)}, but its mask '
+                f'{file.path} is {as_text(self.shape)}. Save both at one '
+                'size, and resize a mask by the nearest pixel.'
             )
         if image.place and (offset := _offset(file.header, image)) > 0.75:
             raise BadData(
@@ -247,10 +247,6 @@ def _offset(mask: Header, image: Header) -> float:
         points = transform(*systems, *points)
     found = ~image.place['transform'] * np.array(points)
     return float(np.hypot(*(found - corners)).max())
-
-
-def _size(shape: Shape) -> str:
-    return f'{shape[1]}x{shape[0]}'
 
 
 def _unique(values: np.ndarray, path: Path) -> tuple[np.ndarray, np.ndarray]:

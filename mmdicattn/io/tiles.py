@@ -167,6 +167,11 @@ def check_scale(scale: Any) -> None:
         )
 
 
+def as_text(shape: Shape) -> str:
+    """Write a size as messages give it, with the width first."""
+    return f'{shape[1]}x{shape[0]}'
+
+
 def whole(shape: Shape) -> Window:
     return slice(0, shape[0]), slice(0, shape[1])
 

@@ -97,7 +97,7 @@ class PyramidHead(MatchAreasMixin, FastLossMixin, BaseDecodeHead):
             in_channels[:1] = stem_channels[-num_fine:]
         if num_coarse:
             coarse = in_channels[-num_coarse:]
-            self.context = Context(
+            self.context = CoarseMixer(
                 coarse, embed_dims, num_blocks, attn_cfg, norm
             )
             in_channels[-num_coarse:] = [embed_dims]
@@ -146,7 +146,7 @@ class PyramidHead(MatchAreasMixin, FastLossMixin, BaseDecodeHead):
         return self.cls_seg(x)
 
 
-class Context(nn.Module):
+class CoarseMixer(nn.Module):
     """Sums coarse maps at the first one's size, and mixes their tokens."""
 
     def __init__(

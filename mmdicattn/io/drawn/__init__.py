@@ -10,7 +10,7 @@ import numpy as np
 from mmdicattn.io.masks import BLACK, MAX_CLASSES, UNCOVERED, Mask, MaskValues
 from mmdicattn.io.problems import BadData, LimitExceeded
 from mmdicattn.io.reader import Header, apply_orientation
-from mmdicattn.io.tiles import Shape, Window, chunks, shape_of, whole
+from mmdicattn.io.tiles import Shape, Window, as_text, chunks, shape_of, whole
 
 from .export import format_of
 from .shapes import MAX_CANVAS, Drawing
@@ -106,8 +106,8 @@ class DrawnLabels:
         if not self.drawing.is_map and (is_bad := is_off | is_far).any():
             raise BadData(
                 f'In {self._path}, {figures[is_bad.argmax()].where} lies '
-                f'outside {self._image.path}, which is {_size(self.shape)}. '
-                'Correct or remove it.'
+                f'outside {self._image.path}, which is '
+                f'{as_text(self.shape)}. Correct or remove it.'
             )
         return (np.floor(bounds) + [-1, -1, 2, 2]).clip(0, size).astype(int)
 
@@ -123,9 +123,9 @@ class DrawnLabels:
         stored = image.shape[::-1] if turn > 4 else image.shape
         if drawn_on not in (image.shape, stored):
             raise BadData(
-                f'{image.path} is {_size(image.shape)}, but its labels in '
-                f'{self._path} were drawn on {_size(drawn_on)}. Use the image '
-                'that was labelled.'
+                f'{image.path} is {as_text(image.shape)}, but its labels in '
+                f'{self._path} were drawn on {as_text(drawn_on)}. Use the '
+                'image that was labelled.'
             )
         if turn == 1 or (drawing.shape and stored != image.shape):
             return 1 if drawn_on == image.shape else turn
@@ -143,7 +143,3 @@ def _window(box: Any, origin: Any = (0, 0)) -> Window:
     top, left, bottom, right = box
     y, x = origin[:2]
     return slice(top - y, bottom - y), slice(left - x, right - x)
-
-
-def _size(shape: Shape) -> str:
-    return f'{shape[1]}x{shape[0]}'
