@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from statistics import mean
+from statistics import mean, multimode
 from typing import Any
 
 import mmengine
@@ -38,7 +38,10 @@ _HEAD = (
     'starts from scratch. A score is that of the last epoch on the test set, '
     'as the mean and standard deviation over seeds. Figures under "Paper" are '
     'quoted. A section `NAME-small` comes from `mmdicattn reproduce NAME '
-    '--schedule small`.\n\n'
+    '--schedule small`. [The records](records.jsonl) hold every run, with the '
+    'held-out score of each learning rate.'
+)
+_CLAIMS = (
     "## The paper's claims\n\n"
     'Leads are in points, and [a verdict](reproduce.md#verdicts) compares the '
     'seeds of the two sides.'
@@ -83,6 +86,7 @@ def _merged(old: Sequence[Record], new: Sequence[Record]) -> list[Record]:
 def page(records: Sequence[Record], plot_dir: Path | None = None) -> str:
     """Return the page, and write the plots that it shows to ``plot_dir``."""
     claims, sections, missing = [], [], []
+    usual = next(iter(multimode(map(report.machine, records))), '')
     for schedule in 'small', 'full':
         standard = [r for r in records if r.setting == (schedule, '{}')]
         shown: set[str] = set()
@@ -108,9 +112,12 @@ def page(records: Sequence[Record], plot_dir: Path | None = None) -> str:
                 if plot_dir:
                     with atomic_file(plot_dir / path) as partial:
                         plot(partial, experiment, found, whole.title)
-            sections += report.method(experiment, found)
+            sections += report.method(
+                experiment, found, usual, search_scores=False
+            )
     summary = report.table(['Experiment', *report.CLAIMS_HEAD], claims)
-    parts = [_HEAD, summary, _OTHER_CLAIMS, *sections]
+    setup = f'Unless a section says otherwise: {report.escape_markdown(usual)}'
+    parts = [_HEAD, setup, _CLAIMS, summary, _OTHER_CLAIMS, *sections]
     parts += [*_reduced_tables(records), _NOT_RUN, '\n'.join(missing)]
     return '\n\n'.join(parts) + '\n'
 

@@ -134,6 +134,15 @@ def test_small_runs_stand_apart_and_the_rest_is_listed(runs, tmp_path):
     assert '`mmdicattn reproduce table2`\n' in missing
 
 
+def test_the_usual_machine_is_stated_once_and_any_other_in_place(runs):
+    records = runs('sa', [30] * 3)
+    records += runs('dicattn', [40], search=[(4e-3, 1)], hardware='A GPU')
+    head, _, section = page(records).partition('## camvid')
+    assert 'A CPU' in head and 'A CPU' not in section
+    assert 'A GPU' in section and 'A GPU' not in head
+    assert 'Learning rates searched: 0.002 (some rows), 0.004.' in section
+
+
 def test_shared_rows_alone_make_no_second_table():
     records = read_records([ROOT / 'docs/records.jsonl'])
     shared = 'vit_sa_cifar10', 'vit_dicattn_cifar10'

@@ -96,11 +96,23 @@ def claim_rows(
     return rows
 
 
-def method(experiment: Experiment, found: dict[str, Outcome]) -> list[str]:
-    """Return the paragraphs that say how the scores were obtained."""
+def method(
+    experiment: Experiment,
+    found: dict[str, Outcome],
+    usual_machine: str | None = None,
+    search_scores: bool = True,
+) -> list[str]:
+    """Return the paragraphs that say how the scores were obtained.
+
+    Args:
+        usual_machine: A ``machine`` that the page states once, elsewhere.
+        search_scores: Give the score of each rate, and not only the rates.
+    """
     finals = [record for one in found.values() for record in one.finals]
     unit = next(iter(experiment.rows.values())).data.unit
-    setups = sorted({_setup(x, unit, not experiment.costs) for x in finals})
+    setups = sorted(
+        {_setup(x, unit, not experiment.costs, usual_machine) for x in finals}
+    )
     searched = {
         label: one
         for label, one in found.items()
@@ -109,6 +121,8 @@ def method(experiment: Experiment, found: dict[str, Outcome]) -> list[str]:
     if not searched:
         return setups
     lrs = sorted({lr for one in searched.values() for lr in one.search})
+    if not search_scores:
+        return [*setups, _rates(searched, lrs), *_cautions(searched)]
     heading = experiment.metrics[experiment.main_metric]
     search = table(
         [f'Held-out {heading}, by learning rate', *(f'{x:g}' for x in lrs)],
@@ -118,6 +132,13 @@ def method(experiment: Experiment, found: dict[str, Outcome]) -> list[str]:
         ),
     )
     return [*setups, search, *_cautions(searched)]
+
+
+def machine(record: Record) -> str:
+    precision = 'Mixed precision' if record.amp else 'Float32'
+    processes = f' × {record.processes}' if record.processes > 1 else ''
+    torch = record.versions['torch']
+    return f'{precision} on {record.hardware}{processes}, torch {torch}.'
 
 
 def data_name(record: Record) -> str:
@@ -144,18 +165,27 @@ def _search_cell(one: Outcome, lr: float) -> str:
     return f'**{cell}**' if lr == one.lr else cell
 
 
-def _setup(record: Record, unit: str, with_length: bool) -> str:
+def _rates(found: dict[str, Outcome], lrs: Sequence[float]) -> str:
+    rates = [
+        f'{lr:g}'
+        if all(lr in one.search for one in found.values())
+        else f'{lr:g} (some rows)'
+        for lr in lrs
+    ]
+    return f'Learning rates searched: {", ".join(rates)}.'
+
+
+def _setup(
+    record: Record, unit: str, with_length: bool, usual_machine: str | None
+) -> str:
     length = record.length if with_length else 'trained'
-    processes = f' × {record.processes}' if record.processes > 1 else ''
+    where = '' if machine(record) == usual_machine else f' {machine(record)}'
     options = ' '.join(f'{k}={v}' for k, v in record.cfg_options.items())
     overrides = f' Overrides: {options}' if options else ''
     return escape_markdown(
         f'{data_name(record)}: {length} at batch {record.batch_size} '
         f'on {record.train_images:,} {unit}, scored on '
-        f'{record.scored_images:,}. '
-        f'{"Mixed precision" if record.amp else "Float32"} on '
-        f'{record.hardware}{processes}, torch {record.versions["torch"]}.'
-        f'{overrides}'
+        f'{record.scored_images:,}.{where}{overrides}'
     )
 
 
