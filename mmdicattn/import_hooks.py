@@ -13,18 +13,17 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-# The modules of `compat`, by the library module that they patch.
+# The functions of `compat`, by the library module that they patch. Some of
+# mmengine's take a second to import, so each waits for its own.
 PATCHES = {
-    'mmengine': [
-        'allowed_globals',
-        'cpu_distributed',
-        'cpu_amp',
-        'compile',
-        'bases',
-    ],
-    'mmcv': ['missing_ops'],
-    'mmseg.apis': ['inferencer'],
-    'mmpretrain.utils.dependency': ['multimodal'],
+    'mmengine': ['allowed_globals.patch', 'bases.patch'],
+    'mmengine.dist': ['cpu_distributed.patch_groups'],
+    'mmengine.model': ['cpu_distributed.patch_wrapper'],
+    'mmengine.optim': ['cpu_amp.patch', 'compile.patch'],
+    'mmengine.runner': ['allowed_globals.patch_loader'],
+    'mmcv': ['missing_ops.patch'],
+    'mmseg.apis': ['inferencer.patch'],
+    'mmpretrain.utils.dependency': ['multimodal.patch'],
 }
 
 
@@ -39,7 +38,8 @@ def apply_patches(library: str) -> None:
     if library == 'mmengine':
         import_module('mmdicattn.registry')
     for name in PATCHES[library]:
-        import_module(f'mmdicattn.compat.{name}').patch()
+        module, function = name.split('.')
+        getattr(import_module(f'mmdicattn.compat.{module}'), function)()
 
 
 class _Finder:

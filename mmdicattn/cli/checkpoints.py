@@ -135,6 +135,12 @@ def predict_command(parser: ArgumentParser) -> None:
     )
     tile_arguments(parser)
     device_argument(parser)
+    add(
+        '--precision',
+        choices=['auto', 'float32', 'bfloat16'],
+        default='auto',
+        help='auto takes bfloat16 where it is faster and as accurate (auto)',
+    )
     process_arguments(parser)
 
 

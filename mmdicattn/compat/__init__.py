@@ -1,9 +1,9 @@
 """Workarounds for mmengine, mmcv, mmseg and mmpretrain.
 
-They are written for the versions in ``requirements/``. A module with a
-``patch()`` removes a crash for the whole process, when the library is imported
-(see ``import_hooks``). The others change nothing until our own code calls
-them. Nothing here is public.
+They are written for the versions in ``requirements/``. Those that
+``import_hooks`` lists remove a crash for the whole process, when the library
+is imported. The others change nothing until our own code calls them. Nothing
+here is public.
 """
 
 # This applies the patches, which must not find each other half imported.

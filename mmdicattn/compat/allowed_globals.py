@@ -12,26 +12,32 @@ from typing import Any
 import numpy as np
 import torch
 from mmengine.logging import HistoryBuffer
-from mmengine.optim import OneCycleParamScheduler
-from mmengine.runner import CheckpointLoader
 from torch import serialization
 
 from .patching import is_forked, wrap
 
 # Before 2.6, weights_only is off by default, and can be made to run code.
 HAS_SAFE_LOADING = torch.__version__ >= (2, 6)  # type: ignore[operator]
-# Methods that end up in checkpoints, pickled as getattr(class, name).
-_METHODS = {
-    HistoryBuffer: ('min', 'max', 'mean', 'current'),
-    OneCycleParamScheduler: ('_annealing_cos', '_annealing_linear'),
-}
 
 
-def allowed_globals() -> dict[str, Any]:
-    """Return what a checkpoint needs, by the name that its pickle has."""
+def _methods() -> dict[type, tuple[str, ...]]:
+    """Those that end up in checkpoints, pickled as getattr(class, name)."""
+    from mmengine.optim import OneCycleParamScheduler
+
+    return {
+        HistoryBuffer: ('min', 'max', 'mean', 'current'),
+        OneCycleParamScheduler: ('_annealing_cos', '_annealing_linear'),
+    }
+
+
+def allowed_globals(*owners: type) -> dict[str, Any]:
+    """Return what a checkpoint needs, by the name that its pickle has.
+
+    ``owners`` are the classes of mmengine to include, by default all.
+    """
     numeric = np.typecodes['AllInteger'] + np.typecodes['Float'] + '?'
     dtypes = [type(np.dtype(code)) for code in numeric]
-    classes = *_METHODS, slice, np.ndarray, np.dtype, *dtypes
+    classes = *(owners or _methods()), slice, np.ndarray, np.dtype, *dtypes
     builders: list[Any] = [
         value.__reduce__()[0] for value in (np.empty(0), np.float64())
     ]
@@ -44,7 +50,7 @@ def allowed_globals() -> dict[str, Any]:
 
 def known_method(owner: object, name: str) -> Any:
     """Stand in for ``getattr``, which would reach any code if allowed."""
-    if isinstance(owner, type) and name in _METHODS.get(owner, ()):
+    if isinstance(owner, type) and name in _methods().get(owner, ()):
         return getattr(owner, name)
     raise pickle.UnpicklingError(
         f'The checkpoint asks for the attribute {name!r} of {owner!r}, '
@@ -67,9 +73,19 @@ def _load(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return original(*args, **kwargs)
 
 
+def _allow(needed: dict[str, Any]) -> None:
+    serialization.add_safe_globals([(x, name) for name, x in needed.items()])
+
+
 def patch() -> None:
     if HAS_SAFE_LOADING:
-        named = allowed_globals().items()
-        serialization.add_safe_globals([(x, name) for name, x in named])
+        _allow(allowed_globals(HistoryBuffer))
+
+
+def patch_loader() -> None:
+    from mmengine.runner import CheckpointLoader
+
+    if HAS_SAFE_LOADING:
+        _allow(allowed_globals())
         if not is_forked('mmengine'):
             wrap(CheckpointLoader, 'load_checkpoint', _load)

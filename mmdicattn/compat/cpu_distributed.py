@@ -10,8 +10,6 @@ from typing import Any
 
 import torch
 from mmengine.device import get_device
-from mmengine.dist import utils as dist_utils
-from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
 from torch import nn
 
 from .patching import replaced, wrap
@@ -29,18 +27,27 @@ def _init_dist(
 
 def _init_wrapper(
     original: Callable[..., None],
-    wrapper: MMDistributedDataParallel,
+    wrapper: nn.Module,
     module: nn.Module,
     *args: Any,
     **kwargs: Any,
 ) -> None:
+    from mmengine.model import revert_sync_batchnorm
+
     if all(parameter.is_cpu for parameter in module.parameters()):
         kwargs['device_ids'] = None
         module = revert_sync_batchnorm(module)
     original(wrapper, module, *args, **kwargs)
 
 
-def patch() -> None:
+def patch_groups() -> None:
+    from mmengine.dist import utils as dist_utils
+
     for launcher in 'pytorch', 'slurm', 'mpi':
         wrap(dist_utils, f'_init_dist_{launcher}', _init_dist)
+
+
+def patch_wrapper() -> None:
+    from mmengine.model import MMDistributedDataParallel
+
     wrap(MMDistributedDataParallel, '__init__', _init_wrapper)

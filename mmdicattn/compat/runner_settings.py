@@ -5,7 +5,6 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 from mmengine.device import utils
-from mmengine.model import BaseDataPreprocessor
 from mmengine.structures import BaseDataElement
 
 from .patching import replaced
@@ -37,6 +36,8 @@ def use_pinned_batches(model: torch.nn.Module) -> None:
     ``pin_memory`` method, and when the data preprocessors of mmseg and
     mmpretrain take ``non_blocking``.
     """
+    from mmengine.model import BaseDataPreprocessor  # It is slow to import.
+
     if not hasattr(BaseDataElement, 'pin_memory'):
         BaseDataElement.pin_memory = _pin_memory
     for module in model.modules():

@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mmdicattn.io.tiles import Context, Window
+from mmdicattn.ops.memory import empty
 from mmdicattn.ops.modes import no_autocast, wide_dtype
 
 CACHED_LOGITS = 2**19  # Logits held at a time: 2 MiB, which stay in the cache.
@@ -115,11 +116,7 @@ def enlarge(maps: Tensor, down: Tensor, across: Tensor) -> Tensor:
     """Take (C, h, w) maps to (C, H, W), by (h, H) and (w, W) matrices."""
     wide = maps @ across
     C, _, W = wide.shape
-    out = None
-    if wide.is_cpu and wide.dtype == torch.float32 and not wide.requires_grad:
-        # NumPy asks for huge pages. Faulting in torch's small ones takes
-        # longer than the product does.
-        out = torch.from_numpy(np.empty((C, down.shape[1], W), np.float32))
+    out = None if wide.requires_grad else empty(wide, C, down.shape[1], W)
     return torch.bmm(down.T.expand(C, -1, -1), wide, out=out)
 
 
@@ -135,19 +132,41 @@ def enlarged_labels(maps: Tensor, down: Tensor, across: Tensor) -> Tensor:
     for near_rows, rows in nonzero_blocks(down, height):
         band = maps[:, near_rows].permute(1, 0, 2).contiguous()  # (h, C, w)
         weights = down[near_rows, rows].T
-        for near, columns in column_blocks:
-            wide = band[..., near] @ across[near, columns]
+        contenders = _contenders(band, [near for near, _ in column_blocks])
+        for (near, columns), classes in zip(
+            column_blocks, contenders, strict=True
+        ):
+            if len(classes) == 1:
+                labels[0, rows, columns] = classes
+                continue
+            block = band[..., near].index_select(1, classes)
+            wide = block @ across[near, columns]
             tile = (weights @ wide.flatten(1)).unflatten(1, wide.shape[1:])
-            labels[0, rows, columns] = best_class(tile[:, :, None])[1][:, 0, 0]
+            best = best_class(tile[:, :, None])[1][:, 0, 0]
+            labels[0, rows, columns] = classes.take(best)
     return labels
+
+
+def _contenders(band: Tensor, blocks: list[slice]) -> list[Tensor]:
+    """List the classes that may win in each block of (h, C, w) logits.
+
+    A pixel's logit is a weighted mean of its block's. So a class whose highest
+    is below another's lowest wins nowhere.
+    """
+    if not band.is_cpu:  # Choosing would wait for the device.
+        return [torch.arange(band.shape[1], device=band.device)] * len(blocks)
+    gaps = band - band.amax(1, keepdim=True)  # This tightens the bounds.
+    high, low = gaps.amax(0).T.numpy().copy(), gaps.amin(0).T.numpy().copy()
+    loses = (high[near].max(0) < low[near].min(0).max() for near in blocks)
+    return [torch.from_numpy(np.flatnonzero(~x)) for x in loses]
 
 
 def nonzero_blocks(matrix: Tensor, width: int) -> list[tuple[slice, slice]]:
     """Split a resizing matrix by columns, and find the rows that each uses."""
-    blocks, matrix = [], matrix.cpu()
+    blocks, is_used = [], matrix.cpu().numpy() != 0
     for start in range(0, matrix.shape[1], width):
         columns = slice(start, start + width)
-        used = matrix[:, columns].any(1).nonzero()
+        used = np.flatnonzero(is_used[:, columns].any(1))
         blocks.append((slice(int(used[0]), int(used[-1]) + 1), columns))
     return blocks
 

@@ -13,29 +13,36 @@ from torch import Tensor
 from mmdicattn.io.tiles import Shape
 from mmdicattn.validation import require_packages
 
+from .precision import FLOAT32
 from .spec import ModelSpec
 
 # An exported graph resizes and slides for its plain users. The network lies
 # between these two values, and the predictor runs it alone.
 NETWORK_INPUT, NETWORK_OUTPUT = 'network_input', 'network_output'
+COARSE_LOGITS = 'coarse_logits'  # A segmenter's, before it enlarges them.
 _CUDA = 'CUDAExecutionProvider'
 
 
 class OnnxBackend:
     """The ``Backend`` of a file from ``export``.
 
+    With ``coarse``, it stops before a segmenter enlarges its logits, if the
+    file marks that place.
+
     Attributes:
         spec: What the file says that it expects.
     """
 
-    slides_itself = False
+    slides_itself, precision = False, FLOAT32
 
-    def __init__(self, path: Path, device: str = 'cpu') -> None:
+    def __init__(
+        self, path: Path, device: str = 'cpu', coarse: bool = True
+    ) -> None:
         require_packages('An ONNX file', 'onnx', 'onnxruntime')
         if not path.is_file():
             raise FileNotFoundError(f'There is no model {path}.')
         try:
-            network, stored = _read(path)
+            network, stored = _read(path, coarse)
             self._session = onnx_session(network, device)
         except Exception as error:  # Theirs have no other base class.
             raise ValueError(f'{path} cannot be run: {error}') from error
@@ -45,20 +52,29 @@ class OnnxBackend:
                 '`mmdicattn export` does.'
             )
         self._path, (self._input,) = path, self._session.get_inputs()
-        self._outputs = self._session.get_outputs()[0].shape[1]
+        output = self._session.get_outputs()[0]
+        self._outputs = output.shape[1]
+        self._is_coarse = output.name == COARSE_LOGITS
         self._model_bytes = json.loads(stored.get('model_bytes', '0'))
         self.spec = ModelSpec.from_onnx(stored, self._outputs)
 
     def logits(self, pixels: np.ndarray, size: Shape) -> Tensor:
-        # The network pads its own input, and drops the padding's logits.
-        margins = 0, size[1] - pixels.shape[1], 0, size[0] - pixels.shape[0]
-        logits = self._run(pixels)
+        logits, shape = self._run(pixels), (pixels.shape[0], pixels.shape[1])
+        # The network pads its own input. Only coarse logits cover the padding.
+        if self._is_coarse:
+            if (shape := self.spec.padded(shape)) == size:
+                return logits
+            corners = self.spec.align_corners
+            logits = F.interpolate(logits, shape, None, 'bilinear', corners)
+        margins = 0, size[1] - shape[1], 0, size[0] - shape[0]
         return F.pad(logits, margins, 'replicate') if any(margins) else logits
 
     def scores(self, data: Any) -> np.ndarray:
         return self._run(np.atleast_3d(data))[0].softmax(0).numpy()
 
     def bytes_per_pixel(self, bands: int, scale: float) -> float:
+        if self._is_coarse and self._model_bytes:
+            return self._model_bytes
         # The network gives full-size logits, and makes them in two steps.
         return max(self._model_bytes, 8 * self._outputs)
 
@@ -79,6 +95,10 @@ class OnnxBackend:
         if not (self.spec.bands.dtype or self.spec.is_rgb):
             pixels = pixels[..., ::-1]
         return self.run(pixels[None])
+
+
+def is_onnx(path: str | Path) -> bool:
+    return Path(path).suffix == '.onnx'
 
 
 def onnx_session(model: Path | bytes, device: str = 'cpu') -> Any:
@@ -116,15 +136,19 @@ def onnx_device(device: str | None) -> str | None:
     return 'cpu'
 
 
-def _read(path: Path) -> tuple[Path | bytes, dict[str, str]]:
+def _read(path: Path, coarse: bool) -> tuple[Path | bytes, dict[str, str]]:
     """Return the network, and the file's metadata."""
     import onnx.utils
 
     model = onnx.load(path, load_external_data=False)
     stored = {entry.key: entry.value for entry in model.metadata_props}
-    if not any(NETWORK_INPUT in node.output for node in model.graph.node):
+    values = {name for node in model.graph.node for name in node.output}
+    if NETWORK_INPUT not in values:
         return path, stored
     onnx.load_external_data_for_model(model, str(path.parent))
     extractor = onnx.utils.Extractor(model)
-    network = extractor.extract_model([NETWORK_INPUT], [NETWORK_OUTPUT])
+    end = (
+        COARSE_LOGITS if coarse and COARSE_LOGITS in values else NETWORK_OUTPUT
+    )
+    network = extractor.extract_model([NETWORK_INPUT], [end])
     return network.SerializeToString(), stored

@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property
+from importlib import import_module
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -25,16 +26,22 @@ from mmdicattn.io.tiles import (
     shape_of,
     whole,
 )
+from mmdicattn.io.transforms import Letterbox, Resize
+from mmdicattn.ops.memory import keep_freed_memory
 
 from .configs import CLASSIFICATION, CLOUDS, SEGMENTATION, require_task
 from .logits import Logits, slide
 from .spec import ModelSpec
+
+# These need neither mmseg nor mmpretrain, which are slow to import.
+_OWN_STEPS = {'mmdicattn.Resize': Resize, 'mmdicattn.Letterbox': Letterbox}
 
 
 class Backend(Protocol):
     """A network, in torch or in ONNX Runtime. It normalises its own input."""
 
     slides_itself: bool  # Whether it must be given the whole image.
+    precision: str
 
     def logits(self, pixels: np.ndarray, size: Shape) -> Tensor:
         """Pad (H, W, bands) pixels to ``size``, and return (1, K, h, w)."""
@@ -77,6 +84,7 @@ class Predictor:
     ) -> None:
         self.spec, self.backend, self._is_whole = spec, backend, whole
         self.tiling: Tiling | None = None
+        keep_freed_memory()
         if spec.scale is not None:
             if whole:
                 raise ValueError('--whole is not for a model with a scale.')
@@ -94,6 +102,11 @@ class Predictor:
         """The name of each label."""
         return [*self.spec.classes]
 
+    @property
+    def precision(self) -> str:
+        """'float32' or 'bfloat16'."""
+        return self.backend.precision
+
     def __call__(self, image: Any) -> Any:
         """Return a segmenter's (H, W) labels, or a classifier's one label.
 
@@ -104,7 +117,7 @@ class Predictor:
         raster, numbers = self.open(image), self.label_numbers()
         labels = np.empty(raster.shape, numbers.dtype)
         for tile in self.tiles(raster.file.header):
-            labels[tile.core] = numbers[self.label(raster, tile).labels]
+            labels[tile.core] = numbers.take(self.label(raster, tile).labels)
         return labels
 
     def scores(self, image: Any) -> np.ndarray:
@@ -186,5 +199,10 @@ class Predictor:
             dict(x, type='mmdicattn.Resize') if x['type'] == 'Resize' else x
             for x in self.spec.steps
         ]
+        if all(x['type'] in _OWN_STEPS for x in steps):
+            own = (_OWN_STEPS[x.pop('type')](**x) for x in map(dict, steps))
+            return Compose([*own])
+        # These register the other transforms that the steps may name.
+        import_module(f'mmdicattn.{"seg" if scope == "mmseg" else "cls"}')
         with DefaultScope.overwrite_default_scope(scope):
             return Compose(steps)

@@ -3,17 +3,24 @@
 import warnings
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
 from mmengine.config import Config
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import MODELS, DefaultScope
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook
+from torch.utils._pytree import tree_map
 
+from mmdicattn.compat.colours import swaps_channels
+from mmdicattn.compat.patching import wrap
 from mmdicattn.io.tiles import Context, Shape
 from mmdicattn.models.isolation import isolated_eval
+from mmdicattn.ops.modes import widen
+
+from .precision import BFLOAT16, FLOAT32
 
 _HEAD_METHODS = 'predict', 'predict_by_feat'
 _METHODS = (
@@ -32,7 +39,10 @@ class TorchBackend:
     Attributes:
         cfg: That config.
         model: The model, in eval mode.
+        precision: That of its products.
     """
+
+    precision = FLOAT32
 
     def __init__(self, cfg: Config, device: str) -> None:
         settings = cfg.model.copy()
@@ -46,12 +56,27 @@ class TorchBackend:
             warnings.filterwarnings('ignore', module='mmseg')
             model = revert_sync_batchnorm(MODELS.build(settings))
         model.to(device).eval()
-        self.cfg, self.model = cfg, model
+        self.cfg, self.model, self._device = cfg, model, torch.device(device)
         self._is_segmenter = hasattr(model, 'decode_head')
         self.slides_itself = self._is_segmenter and not (
             is_separable(model)
             and model.predict.__module__.startswith(('mmseg', 'mmdicattn'))
         )
+
+    def use_bfloat16(self) -> None:
+        """Infer under autocast from now on, except in a classifier's head."""
+        self.precision = BFLOAT16
+        for module in self.model.backbone.modules():
+            if type(module) is nn.Linear:  # Autocast would on each call.
+                module.to(torch.bfloat16)
+        if not self._is_segmenter:
+            wrap(self.model, 'extract_feat', self._in_precision)
+
+    def _in_precision(self, function: Any, *args: Any, **kwargs: Any) -> Any:
+        if self.precision == FLOAT32:
+            return function(*args, **kwargs)
+        with torch.autocast(self._device.type, torch.bfloat16):
+            return tree_map(_widened, function(*args, **kwargs))
 
     def batch(self, data: Any) -> dict[str, Any]:
         """Pack one prepared image or cloud for the model's preprocessor."""
@@ -67,16 +92,37 @@ class TorchBackend:
         return dict(inputs=PackInputs.format_input(data)[None])
 
     def logits(self, pixels: np.ndarray, size: Shape) -> Tensor:
-        preprocessor = self.model.data_preprocessor
-        x = preprocessor(self.batch(pixels), False)['inputs']
-        # The preprocessor pads a window as it would a whole image.
+        x = self._normalised(pixels)
         margins = 0, size[1] - x.shape[3], 0, size[0] - x.shape[2]
         if any(margins):
-            x = F.pad(x, margins, value=preprocessor.pad_val)
+            x = F.pad(x, margins, value=self.model.data_preprocessor.pad_val)
         if not self.slides_itself:
-            return self.model(x, mode='tensor')
-        logits = self.model.predict(x)[0].seg_logits.data[None]
+            return self._in_precision(self.model, x, mode='tensor')
+        (sample,) = self._in_precision(self.model.predict, x)
+        logits = widen(sample.seg_logits.data[None])
         return logits.logit(1e-7) if self.model.out_channels == 1 else logits
+
+    def _normalised(self, pixels: np.ndarray) -> Tensor:
+        """Do what mmseg's preprocessor does, in a fifth of its time."""
+        from mmseg.models import SegDataPreProcessor
+
+        preprocessor = self.model.data_preprocessor
+        if not _inherits(preprocessor, SegDataPreProcessor, ('forward',)):
+            return preprocessor(self.batch(pixels), False)['inputs']
+        H, W, bands = pixels.shape
+        if bands == 3 and swaps_channels(preprocessor):
+            pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
+        # Rows are long enough for vector instructions, and pixels are not.
+        rows = torch.tensor(pixels.reshape(H, -1), device=self._device).float()
+        if preprocessor._enable_normalize:
+            mean, std = (
+                x.flatten().expand(W, bands).flatten()
+                for x in (preprocessor.mean, preprocessor.std)
+            )
+            rows.sub_(mean).div_(std)
+        x = rows.view(1, H, W, bands).permute(0, 3, 1, 2)
+        is_kept = getattr(self.model, 'channels_last', False)
+        return x if is_kept else x.contiguous()
 
     @torch.no_grad()
     def scores(self, data: Any) -> np.ndarray:
@@ -84,7 +130,7 @@ class TorchBackend:
         return sample.pred_score.cpu().numpy()
 
     def bytes_per_pixel(self, bands: int, scale: float) -> float:
-        return bytes_per_pixel(self.model, bands, scale)
+        return self._in_precision(bytes_per_pixel, self.model, bands, scale)
 
 
 def is_separable(model: Any) -> bool:
@@ -129,6 +175,10 @@ def bytes_per_pixel(model: Any, bands: int, scale: float) -> float:
     # about as many values alive as the widest layer reads and writes.
     activations = 0 if context.window else 2 * largest
     return 4 * (3 * logits + activations) / (size[0] * size[1])
+
+
+def _widened(value: Any) -> Any:
+    return widen(value) if isinstance(value, Tensor) else value
 
 
 def _inherits(instance: Any, base: type, methods: tuple[str, ...]) -> bool:

@@ -29,30 +29,37 @@ class Painter:
         self._names = [*map(str, classes), '(not labelled)']
         first = self._names[0].lower()
         has_background = len(classes) == 2 or first in BACKGROUNDS
-        self._first_tinted = start = int(has_background)
+        start = int(has_background)
         wanted = [] if palette is None else palette[start : len(classes)]
         tints = distinct_colours(len(classes) - start, wanted)
         grey = [(160, 160, 160)]
-        self._colours = np.array([*grey * start, *tints, (0, 0, 0)], np.uint8)
+        colours = np.array([*grey * start, *tints, (0, 0, 0), (255,) * 3])
+        # Each label's tint of each grey. The last two make the hatching.
+        opacity = _OPACITY * (np.arange(len(colours)) >= start)[:, None, None]
+        levels = np.arange(256)[:, None]
+        tinted = opacity * colours[:, None] + (1 - opacity) * levels
+        self._table = tinted.round().astype(np.uint8).reshape(-1, 3)
+        self._entries: dict[int, Image.Image] = {}
 
     def overlay(self, base: Image.Image, labels: np.ndarray) -> Image.Image:
-        labels = np.minimum(labels, len(self._names) - 1, dtype=np.int32)
-        colours = self._colours[labels]
-        if (is_blank := labels == len(self._names) - 1).any():
+        blank = len(self._names) - 1
+        index = np.minimum(labels, blank, dtype=np.int32)
+        if (is_blank := index == blank).any():
             y, x = np.ogrid[: len(labels), : labels.shape[1]]
-            colours[is_blank & ((y + x) % 6 < 3)] = 255
-        opacity = np.uint8(255 * _OPACITY) * (labels >= self._first_tinted)
-        grey = base.convert('L').convert('RGB')
-        return Image.composite(
-            Image.fromarray(colours), grey, Image.fromarray(opacity)
-        )
+            index += is_blank & ((y + x) % 6 < 3)
+        index <<= 8
+        index += np.asarray(base.convert('L'))
+        return Image.fromarray(self._table.take(index, axis=0))
 
     def with_legend(
         self, picture: Image.Image, labels: Iterable[int]
     ) -> Image.Image:
         """Name these labels below the picture, in as many rows as it takes."""
-        shown = self.swatches(labels)
-        entries = [_entry(*pair) for pair in shown[:_MAX_ENTRIES]]
+        shown = self._distinct(labels)
+        for label in shown[:_MAX_ENTRIES]:
+            if label not in self._entries:  # Lettering is slow.
+                self._entries[label] = _entry(*self.swatches([label])[0])
+        entries = [self._entries[label] for label in shown[:_MAX_ENTRIES]]
         if more := len(shown[_MAX_ENTRIES:]):
             entries.append(_entry(None, f'and {more} more'))
         zoom = 2 if picture.width > 1200 else 1
@@ -76,18 +83,20 @@ class Painter:
 
     def swatches(self, labels: Iterable[int]) -> list[tuple[Image.Image, str]]:
         """Return a sample of each label's tint, with its name."""
-        shown = sorted({min(int(x), len(self._names) - 1) for x in labels})
         grey = Image.new('L', (_SWATCH, _SWATCH), 160)
         return [
             (self.overlay(grey, np.full(grey.size, x)), self._names[x])
-            for x in shown
+            for x in self._distinct(labels)
         ]
+
+    def _distinct(self, labels: Iterable[int]) -> list[int]:
+        return sorted({min(int(x), len(self._names) - 1) for x in labels})
 
 
 def as_picture(pixels: np.ndarray) -> np.ndarray:
     """Return RGB for BGR pixels, or for the first three of some bands."""
     if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
-        return pixels[..., ::-1]
+        return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
     bands = pixels[..., :3] if pixels.shape[2] > 2 else pixels[..., [0, 0, 0]]
     low, high = np.percentile(bands[::3, ::3], [2, 98], axis=(0, 1))
     levels = (bands - low) / np.where(high > low, high - low, 1)

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from types import MappingProxyType
 from typing import Any
 
@@ -17,6 +18,7 @@ from mmdicattn.layers import DicAttn
 from mmdicattn.layers.solving import solve_layers
 from mmdicattn.ops.dic_attn import Solved
 from mmdicattn.ops.modes import is_intercepted
+from mmdicattn.ops.onednn import faster_products
 from mmdicattn.registry import MODELS
 
 from .recomputing import counts_batches_once
@@ -93,6 +95,11 @@ def build_mixer(
     return MODELS.build({**attn_cfg, 'type': mixer}, default_args=defaults)
 
 
+def mixer_products(mixer: nn.Module, x: Tensor) -> AbstractContextManager[Any]:
+    """Give a rival the library of products that Dic-Attn calls by itself."""
+    return nullcontext() if isinstance(mixer, DicAttn) else faster_products(x)
+
+
 class _MLP(FFN):
     """mmcv's FFN, without the decorator that older torch cannot trace."""
 
@@ -167,10 +174,13 @@ class Block(nn.Module):
     ) -> Tensor:
         if self.attn is not None:
             kwargs = {} if solved is None else {'_solved': solved}
-            mixed = self.attn(self.ln1(x), hw_shape, **kwargs)
+            with mixer_products(self.attn, x):
+                mixed = self.attn(self.ln1(x), hw_shape, **kwargs)
             x = x + self.drop_path(self.drop(self.gamma1(mixed)))
         grid = [hw_shape] if self.conv_mlp else []
-        return x + self.drop_path(self.gamma2(self.ffn(self.ln2(x), *grid)))
+        with faster_products(x):
+            update = self.ffn(self.ln2(x), *grid)
+        return x + self.drop_path(self.gamma2(update))
 
 
 def solve_blocks(

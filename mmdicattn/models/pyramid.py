@@ -22,7 +22,14 @@ from mmdicattn.validation import (
     is_finite,
 )
 
-from .block import Cfg, as_map, as_tokens, build_mixer, solve_blocks
+from .block import (
+    Cfg,
+    as_map,
+    as_tokens,
+    build_mixer,
+    mixer_products,
+    solve_blocks,
+)
 from .conv_norm import ConvNorm, depthwise, map_norm
 from .recomputing import counts_batches_once
 
@@ -203,7 +210,8 @@ class PyramidBlock(nn.Module):
         if self.attn is not None:
             grid = x.shape[2], x.shape[3]
             kwargs = {} if solved is None else {'_solved': solved}
-            mixed = self.attn(as_tokens(self.norm(x)), grid, **kwargs)
+            with mixer_products(self.attn, x):
+                mixed = self.attn(as_tokens(self.norm(x)), grid, **kwargs)
             x = x + self._drop_path(as_map(mixed, grid))
         return x + self._drop_path(self.mlp(x))
 

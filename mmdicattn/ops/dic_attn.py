@@ -7,7 +7,8 @@ here, and columns in the paper. Its beta is ``l1``, and its lambda ``l2``.
 ``code``, ``weigh`` and ``rebuild``.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +17,7 @@ from torch import Tensor
 from .inverse import identity_like, invert
 from .local import Local
 from .modes import no_autocast, wide_dtype, widen
+from .onednn import addmm, matmul
 
 # The penalty of the Peaceman-Rachford splitting that finds sparse codes.
 # Atoms have unit length, so one value serves every dictionary.
@@ -27,6 +29,14 @@ class Coder(NamedTuple):
 
     projection: Tensor  # (C, K)
     reflection: Tensor | None = None  # (K, K), or None for ridge
+
+
+class Trace(NamedTuple):
+    """Memory for each step of the sparse coder, as (steps, B N, K) stacks."""
+
+    states: Tensor
+    clipped: Tensor  # This and the next have one step less.
+    reflected: Tensor
 
 
 class Solved(NamedTuple):
@@ -53,10 +63,12 @@ def solve_coder(D: Tensor, l2: float, sparse: bool) -> Coder:
     ``encode`` starts from t_1 = 2 P D^T x, and reflects by 2 rho P - I.
     """
     gram, eye = D.transpose(-2, -1) @ D, identity_like(D)
+    P = invert(gram + (l2 + RHO * sparse) * eye)
+    # P is symmetric. Transposed, the results lie in memory as weights do.
+    projection = (P @ D.mT).mT
     if not sparse:
-        return Coder(D @ invert(gram + l2 * eye))
-    P = invert(gram + (l2 + RHO) * eye)
-    return Coder(2 * D @ P, 2 * RHO * P - eye)
+        return Coder(projection)
+    return Coder(2 * projection, (2 * RHO * P - eye).mT)
 
 
 def solve(
@@ -85,22 +97,38 @@ def solve(
     return Solved(coder, transform.to(dtype), weighted_atoms.to(dtype))
 
 
-def encode(x: Tensor, coder: Coder, l1: float, steps: int) -> Tensor:
+def encode(
+    x: Tensor, coder: Coder, l1: float, steps: int, trace: Trace | None = None
+) -> Tensor:
     """Eq. 2: phi = argmin 1/2 |x - D phi|^2 + l1 |phi|_1 + l2/2 |phi|^2.
 
     Ridge codes take one product. Sparse codes take ``steps`` products, by
     Peaceman-Rachford splitting with the soft threshold S:
     t <- t_1 + (2 S(t) - t) @ reflection, and in the end phi = S(t).
+    The steps are written to ``trace``, if there is one.
     """
     if coder.reflection is None:
-        return x @ coder.projection
+        return matmul(x, coder.projection)
     threshold = l1 / RHO
-    t = t_1 = x.reshape(-1, x.shape[-1]) @ coder.projection
+    multiply, clip, add, multiply_add = _operators(trace)
+    t = t_1 = multiply(x.reshape(-1, x.shape[-1]), coder.projection)
     for _ in range(steps - 1):
         # S(t) = t - clip(t), so 2 S(t) - t = t - 2 clip(t).
-        reflected = t.add(F.hardtanh(t, -threshold, threshold), alpha=-2)
-        t = torch.addmm(t_1, reflected, coder.reflection)
+        reflected = add(t, clip(t, -threshold, threshold), alpha=-2)
+        t = multiply_add(t_1, reflected, coder.reflection)
     return F.softshrink(t, threshold).view(*x.shape[:-1], t.shape[1])
+
+
+def _operators(trace: Trace | None) -> list[Callable[..., Tensor]]:
+    if trace is None:  # hardtanh is clamp with a cheaper gradient.
+        return [matmul, F.hardtanh, torch.add, addmm]
+    states, clipped, reflected = map(iter, trace)
+    operators = torch.mm, torch.clamp, torch.add, torch.addmm
+    return [*map(_writing, operators, (states, clipped, reflected, states))]
+
+
+def _writing(operator: Any, outs: Iterator[Tensor]) -> Callable[..., Tensor]:
+    return lambda *args, **kwargs: operator(*args, **kwargs, out=next(outs))
 
 
 def is_folded(coder: Coder, local: Local | None) -> bool:
@@ -128,7 +156,7 @@ def weigh(codes: Tensor, transform: Tensor, mask: Tensor | None) -> Tensor:
     A is (B, N, K), in float32 at least.
     """
     # (K, B, N), as CUDA's softmax is fast over the last axis only.
-    logits = transform @ codes.flatten(0, 1).T
+    logits = matmul(transform, codes.flatten(0, 1).T)
     logits = logits.unflatten(1, codes.shape[:2])
     N: int | Tensor = codes.shape[1]
     if mask is not None:
@@ -142,4 +170,4 @@ def weigh(codes: Tensor, transform: Tensor, mask: Tensor | None) -> Tensor:
 
 def rebuild(attention: Tensor, weighted_atoms: Tensor) -> Tensor:
     """Eq. 4: y = D diag(w) A, which is (B, N, C)."""
-    return attention.to(weighted_atoms.dtype) @ weighted_atoms.T
+    return matmul(attention.to(weighted_atoms.dtype), weighted_atoms.T)

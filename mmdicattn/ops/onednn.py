@@ -8,18 +8,23 @@ the one place that chooses between the two.
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
+from itertools import product
+from math import inf
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
-from torch.overrides import TorchFunctionMode
+from torch import Tensor, nn, overrides
 
-from .modes import compute_dtype, is_plain_inference, no_autocast
+from .modes import compute_dtype, is_eager_cpu, is_plain_inference, no_autocast
 
-_MIN_PRODUCT = 2**22  # Multiplications, below which a call costs more.
-_MIN_TOKENS = 384
-_LOGITS = 2**20  # Of one head at a time, which stay in the cache.
+# Below these many multiplications and rows, repacking the weights costs more.
+_MIN_PRODUCT, _MIN_ROWS = 2**23, 128
+_MIN_TOKENS = {torch.float32: 512, torch.bfloat16: 128}
+_LOGITS = 2**20  # Of attention at a time, which stay in the cache.
+_MIN_INPUT = 2**14  # Fewer values are not worth a detour for each operator.
+_active_modes = overrides._get_current_function_mode_stack
+_MATMULS = torch.matmul, Tensor.matmul, Tensor.__matmul__
 
 
 @cache
@@ -33,24 +38,64 @@ def is_faster() -> bool:
 
 
 def faster_products(x: Tensor) -> AbstractContextManager[Any]:
-    """Inside, any model's inference on ``x`` takes the functions below."""
-    return (
-        _Rerouting()
-        if is_faster() and is_plain_inference(x)
-        else nullcontext()
-    )
+    """Inside, any model's products on ``x`` take the functions below.
+
+    Enter it within a function that is recomputed, so that both runs agree.
+    """
+    is_worthwhile = is_eager_cpu(x) and is_faster() and x.numel() >= _MIN_INPUT
+    if not is_worthwhile or _Rerouting in map(type, _active_modes()):
+        return nullcontext()
+    return _Rerouting()
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """``F.linear``, as a 1x1 convolution of channels-last tokens."""
-    is_large = x.numel() * len(weight) >= _MIN_PRODUCT and weight.ndim == 2
-    # bfloat16 goes to oneDNN anyway.
-    dtypes = {x.dtype, compute_dtype(weight)}
-    if not (
-        is_large and dtypes == {torch.float32} and x.is_cpu and is_faster()
-    ):
-        return F.linear(x, weight, bias)
-    tokens = x.reshape(1, 1, -1, x.shape[-1]).contiguous().permute(0, 3, 1, 2)
+    """``F.linear``."""
+    if weight.ndim == 2 and _gains(x, weight, len(weight)):
+        return _as_convolution(x, weight, bias)
+    return F.linear(x, weight, bias)
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """``a @ b``."""
+    if b.ndim == 2 and _gains(a, b, b.shape[1]):
+        return _as_convolution(a, b.T, None)
+    if b.ndim > 2 and _gains(a, b, b.shape[-1]):
+        pairs = zip(a.flatten(0, -3), b.flatten(0, -3), strict=True)
+        parts = [_as_convolution(x, y.T, None) for x, y in pairs]
+        joined = torch.stack(parts) if parts[1:] else parts[0]
+        return joined.view(*a.shape[:-1], -1)
+    return a @ b
+
+
+def addmm(term: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """``term + a @ b``, of matrices."""
+    if _gains(a, b, b.shape[1]):
+        return _as_convolution(a, b.T, None) + term
+    return torch.addmm(term, a, b)
+
+
+def _gains(a: Tensor, b: Tensor, columns: int) -> bool:
+    # bfloat16 goes to oneDNN anyway. A FLOP counter must see a product.
+    if not (is_eager_cpu(a) and is_faster() and a.numel() and a.ndim):
+        return False
+    if b.ndim > 2 and a.shape[:-2] != b.shape[:-2]:
+        return False
+    size = a.numel() if b.ndim == 2 else a.shape[-2] * a.shape[-1]
+    return (
+        size * columns >= _MIN_PRODUCT
+        and size >= _MIN_ROWS * a.shape[-1]
+        and b.numel() == b.shape[:-2].numel() * a.shape[-1] * columns
+        and a.dtype == compute_dtype(b) == torch.float32
+        and type(b) in (Tensor, nn.Parameter)
+        and b.is_cpu
+        and a.layout == b.layout == torch.strided
+        and not torch._C._len_torch_dispatch_stack()
+    )
+
+
+def _as_convolution(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """A 1x1 convolution of channels-last tokens is their product."""
+    tokens = x.contiguous().view(1, 1, -1, x.shape[-1]).permute(0, 3, 1, 2)
     y = torch.mkldnn_convolution(
         tokens, weight[:, :, None, None], bias, (0, 0), (1, 1), (1, 1), 1
     )
@@ -61,47 +106,60 @@ def attention(q: Tensor, k: Tensor, v: Tensor, scale: float | None) -> Tensor:
     """``F.scaled_dot_product_attention`` of (B, heads, N, C), with no mask."""
     dtype, (B, heads, N, C) = compute_dtype(q), q.shape
     rows = max(_LOGITS // k.shape[2], 64)
+    group = max(rows // max(N, 1), 1)  # Of heads.
     out = q.new_empty(B, N, heads, v.shape[3], dtype=dtype).transpose(1, 2)
     with no_autocast(q):
         # Centring changes no softmax, and leaves bfloat16 smaller logits.
         k = (k - k.mean(2, keepdim=True)).to(dtype).contiguous()
-        q = (q * (scale or C**-0.5)).to(dtype).contiguous()
+        q = (q * (C**-0.5 if scale is None else scale)).to(dtype).contiguous()
         v = v.to(dtype).mT.contiguous()
-        for image in zip(q, k, v, out, strict=True):
-            for queries, keys, values, results in zip(*image, strict=True):
-                for part, result in zip(
-                    queries.split(rows), results.split(rows), strict=True
-                ):
-                    result.copy_(linear(linear(part, keys).softmax(1), values))
+        for image, head in product(range(B), range(0, heads, group)):
+            some = image, slice(head, head + group)
+            for row in range(0, N, rows):
+                part = *some, slice(row, row + rows)
+                weights = matmul(q[part], k[some].mT).softmax(2)
+                out[part] = matmul(weights, v[some].mT)
     return out
 
 
-class _Rerouting(TorchFunctionMode):
+class _Rerouting(overrides.TorchFunctionMode):
     def __torch_function__(
         self,
         function: Callable[..., Any],
-        _: Any,
+        types: Any,
         args: Any = (),
         kwargs: Any = None,
     ) -> Any:
         kwargs = kwargs or {}
         if function is F.linear and not kwargs:
             return linear(*args)
+        if function in _MATMULS and not kwargs and torch.is_tensor(args[1]):
+            return matmul(*args)
+        if function is F.multi_head_attention_forward and hasattr(
+            overrides, 'redispatch_function'
+        ):
+            with self:  # Else its own calls would not be seen.
+                return overrides.redispatch_function(
+                    function, types, args, kwargs
+                )
         if function is F.scaled_dot_product_attention and _is_plain(
             args, kwargs
         ):
-            q, k, v = args
+            q, k, v = args[:3]
             return attention(q, k, v, kwargs.get('scale'))
         return function(*args, **kwargs)
 
 
 def _is_plain(args: Any, kwargs: dict[str, Any]) -> bool:
-    """Whether it has many tokens, and no mask, dropout or shared heads."""
-    options = (x for name, x in kwargs.items() if name != 'scale')
+    """Whether it infers on many tokens, with no mask, dropout or sharing."""
+    tensors = args[:3]
+    options = *args[3:], *(x for key, x in kwargs.items() if key != 'scale')
     return (
-        len(args) == 3
-        and all(x.ndim == 4 and x.shape[:2] == args[0].shape[:2] for x in args)
-        and args[1].shape[2] >= _MIN_TOKENS
-        and compute_dtype(args[0]) in (torch.float32, torch.bfloat16)
+        len(tensors) == 3
+        and is_plain_inference(args[0])
+        and all(
+            x.ndim == 4 and x.shape[:2] == args[0].shape[:2] for x in tensors
+        )
+        and args[1].shape[2] >= _MIN_TOKENS.get(compute_dtype(args[0]), inf)
         and not any(isinstance(x, Tensor) or x for x in options)
     )

@@ -16,8 +16,6 @@ from mmengine.utils import import_modules_from_strings
 from mmdicattn.migration import current_module
 from mmdicattn.shipped import find_shipped
 
-from .overrides import check_overrides
-
 # A file, the name of a shipped config, or a config that is already loaded.
 ConfigLike: TypeAlias = str | Path | Config
 
@@ -62,6 +60,8 @@ def config_stem(cfg: Config) -> str:
 def override(
     cfg: Config, options: Mapping[str, Any], split: str | None = None
 ) -> None:
+    from .overrides import check_overrides  # It imports the Runner.
+
     check_overrides(cfg, options, split)
     cfg.merge_from_dict(options)
     _check_width(cfg.get('model', {}))

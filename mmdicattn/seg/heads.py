@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from mmdicattn.compat.patching import is_forked
 from mmdicattn.layers import DicAttn2d
+from mmdicattn.ops.onednn import faster_products
 from mmdicattn.registry import MODELS
 
 from . import losses
@@ -125,6 +126,10 @@ class SegmenterMaskTransformerHead(
                 "two prefer the linear head, 'mmdicattn.FCNHead'."
             )
         use_fused_attention(self.layers)
+
+    def forward(self, inputs: Sequence[Tensor]) -> Tensor:
+        with faster_products(inputs[0]):
+            return super().forward(inputs)
 
 
 def use_fused_attention(model: nn.Module) -> None:

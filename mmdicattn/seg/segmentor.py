@@ -14,6 +14,7 @@ from mmdicattn.inference.logits import Logits, best_class, slide
 from mmdicattn.inference.torch_backend import is_separable
 from mmdicattn.io.tiles import Context
 from mmdicattn.ops.modes import no_autocast
+from mmdicattn.ops.onednn import faster_products
 from mmdicattn.registry import MODELS
 
 from .heads import use_fused_attention
@@ -75,7 +76,12 @@ class EncoderDecoder(segmentors.EncoderDecoder):
     def extract_feat(self, inputs: Tensor) -> list[Tensor]:
         if self.channels_last:
             inputs = inputs.contiguous(memory_format=torch.channels_last)
-        return super().extract_feat(inputs)
+        is_ours = type(self.backbone).__module__.startswith('mmdicattn')
+        # Ours choose their products themselves, also where they recompute.
+        if is_ours or torch.is_grad_enabled():
+            return super().extract_feat(inputs)
+        with faster_products(inputs):
+            return super().extract_feat(inputs)
 
     def val_step(self, data: Any) -> SampleList:
         return [*chain.from_iterable(map(super().val_step, _by_size(data)))]

@@ -29,7 +29,7 @@ def choose_fast_path(
     # 'auto' takes the kernels once they have been run on a GPU.
     if backend == 'triton' and fused.serves(x):
         return fused.attend
-    if is_plain_inference(x) and x.dtype == torch.float32:
+    if is_plain_inference(x) and x.dtype in cpu_inference.DTYPES:
         return cpu_inference.attend
     (B, N, _), K = x.shape, solved.weighted_atoms.shape[1]
     sparse = solved.coder.reflection is not None

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mmdicattn.ops.dic_attn import RHO, Coder, Solved, encode, rebuild, weigh
+from mmdicattn.ops.dic_attn import Coder, Solved, Trace, encode, rebuild, weigh
 from mmdicattn.ops.local import Local
 
 _softshrink_backward = torch.ops.aten.softshrink_backward.grad_input
@@ -43,18 +43,10 @@ class _Encode(torch.autograd.Function):
         l1: float,
         steps: int,
     ) -> Tensor:
-        threshold, shape = l1 / RHO, (len(x), len(reflection))
-        states = x.new_empty(steps, *shape)
-        clipped = x.new_empty(steps - 1, *shape)
-        reflected = torch.empty_like(clipped)
-        t, *later = states.unbind()
-        t_1 = torch.mm(x, projection, out=t)
-        outs = zip(clipped.unbind(), reflected.unbind(), later, strict=True)
-        for c, r, t_next in outs:
-            torch.clamp(t, -threshold, threshold, out=c)
-            torch.add(t, c, alpha=-2, out=r)
-            t = torch.addmm(t_1, r, reflection, out=t_next)
-        codes = F.softshrink(t, threshold)
+        states = x.new_empty(steps, len(x), len(reflection))
+        clipped, reflected = (torch.empty_like(states[1:]) for _ in range(2))
+        trace = Trace(states, clipped, reflected)
+        codes = encode(x, Coder(projection, reflection), l1, steps, trace)
         # The slope of 2 S(t) - t is -1 within the threshold, and 1 beyond.
         within = states[:-1] == clipped
         saved = x, projection, reflection, reflected, within, codes

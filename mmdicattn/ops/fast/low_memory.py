@@ -19,6 +19,7 @@ from mmdicattn.ops.modes import (
     needs_plain_ops,
     wide_dtype,
 )
+from mmdicattn.ops.onednn import matmul
 
 # A shorter chunk spends its time repacking the weights for each product.
 ELEMENTS_PER_THREAD = 2**18
@@ -39,13 +40,15 @@ def attend(
     K = to_logits.shape[1]
     codes_of = partial(encode, coder=coder, l1=l1, steps=steps)
     if is_folded(coder, local):
-        logits = x @ to_logits
+        logits = matmul(x, to_logits)
     elif local is None:
-        logits = in_chunks(recomputed(lambda x: codes_of(x) @ to_logits), x, K)
+        logits = in_chunks(
+            recomputed(lambda x: matmul(codes_of(x), to_logits)), x, K
+        )
     else:  # The convolution needs the codes of the whole image.
         mix = with_current_weights(local)
         logits = recomputed(
-            lambda x: mix(in_chunks(codes_of, x, K)) @ to_logits
+            lambda x: matmul(mix(in_chunks(codes_of, x, K)), to_logits)
         )(x)
     return _weigh_and_rebuild(logits, solved.weighted_atoms, mask)
 
@@ -64,8 +67,8 @@ def _weigh_and_rebuild(
     gain = count / terms.sum(dim=1, keepdim=True, dtype=wide)  # (B, 1, K)
     # The gain goes into the smaller operand. With N <= C it fits float16.
     if holds_statically(terms.shape[1] <= atoms.shape[0]):
-        return (terms * gain.to(terms.dtype)) @ atoms.T
-    return terms @ (gain * atoms).to(terms.dtype).transpose(-2, -1)
+        return matmul(terms * gain.to(terms.dtype), atoms.T)
+    return matmul(terms, (gain * atoms).to(terms.dtype).transpose(-2, -1))
 
 
 def recomputed(function: Function) -> Function:

@@ -5,14 +5,17 @@ The floor of a Dic-Attn row is the time of its matrix products alone.
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from mmdicattn.models.block import build_mixer
+from mmdicattn.models.block import build_mixer, mixer_products
 from mmdicattn.ops.fast import fused
+from mmdicattn.ops.memory import keep_freed_memory
+from mmdicattn.ops.onednn import linear
 from mmdicattn.peers import OffsetAttention
 
 from .measure import (
@@ -31,6 +34,7 @@ from .measure import (
 )
 
 Shape = tuple[int, int, int]
+_FLOOR_ELEMENTS = 2**21
 
 
 class Mixer(NamedTuple):
@@ -181,23 +185,31 @@ def _mixer_step(
     x = tokens().detach().requires_grad_(mode == 'training')
     mixer = _build(name, x.shape[2]).to(x)
     set_mode(mixer, mode, settings)
-    forward = partial(mixer, x, _grid(x.shape[1]))
+    grid = _grid(x.shape[1])
+
+    def forward() -> Tensor:
+        with nullcontext() if settings.compile else mixer_products(mixer, x):
+            return mixer(x, grid)
+
     return make_step(forward, [x, *mixer.parameters()], mode)
 
 
 def _floor_step(
     products: int, tokens: Callable[[], Tensor], mode: str, settings: Settings
 ) -> Step:
-    """Return a step of matrix products alone, with preallocated outputs."""
+    """Return a step of matrix products alone, in the layer's library."""
     x = tokens().flatten(0, 1)
     weight = _randn(settings, x.shape[1], x.shape[1])
-    y, weight_grad = torch.empty_like(x), torch.empty_like(weight)
+    weight.requires_grad_(trains := mode == 'training')
+    # On a CPU, these outputs reuse memory, so that no time goes into pages.
+    keep_freed_memory()
+    length = max(_FLOOR_ELEMENTS // x.shape[1], 1) if x.is_cpu else len(x)
+    chunks = [c.detach().requires_grad_(trains) for c in x.split(length)]
 
     def step() -> None:
-        for _ in range(products):
-            torch.mm(x, weight, out=y)
-            if mode == 'training':
-                torch.mm(x.T, y, out=weight_grad)
-                torch.mm(x, weight.T, out=y)
+        for chunk in chunks * products:
+            y = linear(chunk, weight)
+            if trains:
+                torch.autograd.grad(y, (chunk, weight), chunk)
 
     return step

@@ -20,7 +20,7 @@ from mmdicattn.inference.spec import ModelSpec
 from mmdicattn.inference.torch_backend import TorchBackend
 from mmdicattn.io.writer import Writer
 from mmdicattn.runtime.config import ConfigLike
-from mmdicattn.runtime.load import read_trained
+from mmdicattn.runtime.trained import read_trained
 from mmdicattn.validation import check_counts, require_packages, require_torch
 from mmdicattn.workflows.config_files import config_files, inference_settings
 

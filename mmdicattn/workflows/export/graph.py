@@ -25,8 +25,11 @@ class Network(nn.Module):
         self.model, self.spec = model, spec
         self.reverses = is_bgr(spec) != swaps_channels(model.data_preprocessor)
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        """Take (B, H, W, bands) floats, in RGB order if they are colours."""
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        """Take (B, H, W, bands) floats, in RGB order if they are colours.
+
+        Return the logits, and for a segmenter also the coarse ones.
+        """
         preprocessor = self.model.data_preprocessor
         x = pixels.permute(0, 3, 1, 2)
         if self.reverses:
@@ -37,7 +40,7 @@ class Network(nn.Module):
             return self._segment(x, preprocessor.pad_val)
         if (divisor := getattr(preprocessor, 'pad_size_divisor', 1)) > 1:
             x = pad_to_multiple(x, divisor, preprocessor.pad_value)
-        return self.model(x, mode='tensor')
+        return (self.model(x, mode='tensor'),)
 
     def padding_pixel(self) -> list[float]:
         """Return the input that a segmenter normalises to its padding."""
@@ -49,7 +52,7 @@ class Network(nn.Module):
             )
         return (pixel.flip(0) if self.reverses else pixel).float().tolist()
 
-    def _segment(self, x: Tensor, fill: float) -> Tensor:
+    def _segment(self, x: Tensor, fill: float) -> tuple[Tensor, Tensor]:
         padding, (H, W) = self.spec.padding, x.shape[2:]
         if min_size := padding.get('size'):
             below = torch.sym_max(H, min_size[0]) - H
@@ -58,14 +61,14 @@ class Network(nn.Module):
         elif divisor := padding.get('size_divisor'):
             x = pad_to_multiple(x, divisor, fill)
         logits = F.interpolate(
-            self.model(x, mode='tensor'),
+            coarse := self.model(x, mode='tensor'),
             x.shape[2:],
             mode='bilinear',
             align_corners=self.spec.align_corners,
         )
-        if not padding:
-            return logits
-        return F.pad(logits, (0, W - x.shape[3], 0, H - x.shape[2]))
+        if padding:
+            logits = F.pad(logits, (0, W - x.shape[3], 0, H - x.shape[2]))
+        return logits, coarse
 
 
 def is_bgr(spec: ModelSpec) -> bool:

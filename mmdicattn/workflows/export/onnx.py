@@ -242,7 +242,7 @@ def _reference_logits(model: Any, spec: ModelSpec, rgb: Tensor) -> Tensor:
 
 def _check_graph(path: Path, cases: list[tuple[Tensor, Tensor]]) -> None:
     """Print each case's error, and raise at the first that is too large."""
-    network = OnnxBackend(path)
+    network = OnnxBackend(path, coarse=False)
     print(f'{"Input":>12}  Largest logit  Largest error  Allowed')
     for rgb, expected in cases:
         name = 'x'.join(map(str, rgb.shape[:3]))

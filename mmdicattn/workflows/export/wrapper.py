@@ -12,7 +12,11 @@ import numpy as np
 from onnxscript import ir
 
 from mmdicattn.inference.configs import SEGMENTATION, type_name
-from mmdicattn.inference.onnx_backend import NETWORK_INPUT, NETWORK_OUTPUT
+from mmdicattn.inference.onnx_backend import (
+    COARSE_LOGITS,
+    NETWORK_INPUT,
+    NETWORK_OUTPUT,
+)
 from mmdicattn.inference.spec import ModelSpec
 
 _TYPES = ir.DataType
@@ -64,7 +68,7 @@ class Wrapper:
             fill: The pixel that a segmenter pads with.
         """
         graph, spec = self._graph, self._spec
-        (inner,), (logits,) = graph.inputs, graph.outputs
+        (inner,), (logits, *coarse) = graph.inputs, graph.outputs
         name, dtype, bands = 'rgb', _TYPES.UINT8, spec.bands.channels
         if spec.bands.dtype:
             name, dtype = 'bands', _TYPES.FLOAT
@@ -84,6 +88,8 @@ class Wrapper:
             _describe(x, NETWORK_INPUT, _TYPES.FLOAT, [None] * 3 + [bands])
             shape = [None, classes, *(None for _ in per_pixel)]
             _describe(result, NETWORK_OUTPUT, _TYPES.FLOAT, shape)
+            for value in coarse:
+                _describe(value, COARSE_LOGITS, _TYPES.FLOAT, shape)
 
         logits = average(result)
         if is_whole and per_pixel:

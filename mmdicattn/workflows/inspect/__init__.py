@@ -15,7 +15,8 @@ from mmdicattn.models.isolation import isolated_eval
 from mmdicattn.runtime.config import ConfigLike
 from mmdicattn.runtime.device import choose_device
 from mmdicattn.runtime.inputs import Inputs, Skip
-from mmdicattn.runtime.load import is_onnx, load
+from mmdicattn.runtime.load import load
+from mmdicattn.runtime.trained import refuse_onnx
 from mmdicattn.validation import check_counts
 from mmdicattn.workflows.config_files import config_files, inference_settings
 
@@ -84,8 +85,8 @@ def inspect(
     if baseline:
         pairs.append(baseline)
     checkpoints = [str(path) for _, path in pairs]
-    if any(map(is_onnx, checkpoints)):
-        raise ValueError('inspect needs a checkpoint, and not an ONNX file.')
+    for name in checkpoints:
+        refuse_onnx(name)
     source, out = Path(inputs), None if out_dir is None else Path(out_dir)
     skip, device = _skip_outputs(source, out), choose_device(device)
     reading: Any = dict(device=device, bands=bands, image_bits=image_bits)

@@ -14,7 +14,7 @@ from mmdicattn.checkpoint.config import WEIGHTS
 from mmdicattn.inference.configs import CLOUDS
 from mmdicattn.io.raster import ReadOptions
 from mmdicattn.models.pyramid import ARCHS
-from mmdicattn.runtime.load import Trained, read_trained
+from mmdicattn.runtime.trained import Trained, read_trained
 from mmdicattn.validation import check_choice
 
 from .encoder import DEFAULT, named_encoder, plan_encoder

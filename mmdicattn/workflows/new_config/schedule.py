@@ -8,13 +8,14 @@ from tempfile import TemporaryDirectory
 
 from mmengine.config import Config
 
+from mmdicattn.inference.precision import has_fast_bfloat16
 from mmdicattn.io.folders import list_text
 from mmdicattn.models.encoder.cache import CACHE_MIB
 from mmdicattn.validation import is_finite
 
 from .config_text import config_text
 from .plans import DataPlan, ModelPlan, Schedule
-from .speed import Speed, has_fast_bfloat16, measure_speed
+from .speed import Speed, measure_speed
 
 _MAX_STEPS = 80_000  # Without a budget.
 _MAX_MINUTES = 10_000

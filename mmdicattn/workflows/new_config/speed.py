@@ -34,16 +34,6 @@ class Speed(NamedTuple):
     score: float  # For one validation image.
 
 
-def has_fast_bfloat16(device: str) -> bool:
-    if device.startswith('cuda'):
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    # torch can emulate it on other processors, but more slowly than float32.
-    checks = '_is_avx512_bf16_supported', '_is_amx_tile_supported'
-    return device == 'cpu' and any(
-        getattr(torch.cpu, x, bool)() for x in checks
-    )
-
-
 def measure_speed(
     cfg: Config, num_images: int, device: str, folder: str
 ) -> Speed:

@@ -12,13 +12,14 @@ from mmengine.dist import get_dist_info, is_main_process
 
 from mmdicattn import __version__
 from mmdicattn.inference.configs import SEGMENTATION, require_task
-from mmdicattn.inference.onnx_backend import onnx_device
+from mmdicattn.inference.onnx_backend import is_onnx, onnx_device
+from mmdicattn.inference.precision import AUTO
 from mmdicattn.inference.predictor import Predictor
 from mmdicattn.io.writer import Writer, default_folders
 from mmdicattn.runtime.config import ConfigLike
 from mmdicattn.runtime.inputs import Inputs, Skip
 from mmdicattn.runtime.launch import launch, process_group
-from mmdicattn.runtime.load import is_onnx, load
+from mmdicattn.runtime.load import load
 from mmdicattn.validation import check_counts
 from mmdicattn.workflows.config_files import config_files, inference_settings
 
@@ -43,6 +44,7 @@ def predict(
     memory: int | None = None,
     bands: Sequence[int] | None = None,
     device: str | None = None,
+    precision: str = AUTO,
     nproc: int | None = None,
     launcher: str = 'none',
     turn: str | None = None,
@@ -61,6 +63,7 @@ def predict(
             is taken to 'predictions_2', and so on.
         overwrite: Whether to replace files that this call did not write.
         polygons: Also write the labels as labelme's files, or as GeoJSON.
+        precision: As for ``load``, but it defaults to 'auto', and is printed.
         nproc: Start so many processes, which share the tiles and the files.
         launcher: 'pytorch', 'slurm' or 'mpi', if that started this process.
         turn: 'y-to-z' or 'z-to-y', to rotate clouds from the files' up axis
@@ -77,9 +80,10 @@ def predict(
     """
     arguments = dict(locals())
     names = 'scale', 'whole', 'memory', 'bands', 'image_bits', 'cfg_options'
-    options = {name: arguments[name] for name in names}
+    options = {name: arguments[name] for name in (*names, 'precision')}
     if not isinstance(inputs, str | Path):
         model = load(checkpoint, config, device=device, **options)
+        _state_precision(model)
         if model.spec.task == SEGMENTATION:
             return [dict(labels=model(inputs))]
         return [_row(model, model.scores(inputs))]
@@ -93,10 +97,13 @@ def predict(
 
     with process_group(launcher, device) as chosen:
         model = load(checkpoint, config, device=chosen, **options)
+        _state_precision(model)
         if polygons:
             require_task(model.spec.task, '--polygons', SEGMENTATION)
         files = Inputs(model, source, is_output, turn)
-        writer = _writer(model, checkpoint, files, turn, overwrite)
+        writer = _writer(
+            model, checkpoint, files, (turn, precision), overwrite
+        )
         if model.spec.task == SEGMENTATION:
             outputs = Outputs(writer, model, files, polygons)
             outputs.use(out := _claim(writer, out, outputs.pending))
@@ -111,11 +118,16 @@ def predict(
     return rows
 
 
+def _state_precision(model: Predictor) -> None:
+    if is_main_process():
+        print(f'Precision: {model.precision}', file=sys.stderr)
+
+
 def _writer(
     model: Predictor,
     checkpoint: str | Path,
     files: Inputs,
-    turn: str | None,
+    options: tuple[Any, ...],
     overwrite: bool,
 ) -> Writer:
     cfg = getattr(model.backend, 'cfg', Config())
@@ -127,7 +139,7 @@ def _writer(
     return Writer(
         'predict',
         [checkpoint, *filter(Path.exists, [side_file]), files.root],
-        (__version__, *settings, turn),
+        (__version__, *settings, *options),
         overwrite,
         data=[files.root / name for name in names],
         listed=partial(config_files, cfg),

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -112,9 +113,12 @@ class Outputs:
             self._write_polygons(polygons, name)
         base = Image.fromarray(as_picture(image.pixels))
         picture = self._painter.overlay(base, labels.pixels)
-        picture = self._painter.with_legend(picture, np.unique(labels.pixels))
+        found = np.flatnonzero(np.bincount(labels.pixels.ravel()))
+        page = np.asarray(self._painter.with_legend(picture, found))
         with self._writer.file(self._path('overlays', name)) as path:
-            picture.save(path, 'PNG', compress_level=1)
+            # OpenCV encodes twice as fast as Pillow.
+            bgr = cv2.cvtColor(page, cv2.COLOR_RGB2BGR)
+            path.write_bytes(cv2.imencode('.png', bgr)[1].data)
 
     @contextmanager
     def _labels_file(

@@ -29,7 +29,7 @@ from mmdicattn.io.problems import abbreviate
 from mmdicattn.io.reader import open_image
 from mmdicattn.runtime.config import ConfigLike
 from mmdicattn.runtime.data_folders import datasets_in
-from mmdicattn.runtime.load import Trained, read_trained
+from mmdicattn.runtime.trained import Trained, read_trained
 from mmdicattn.shipped import SHIPPED
 from mmdicattn.workflows.new_config.pairing import drawn_format, find_rule
 
