@@ -33,7 +33,7 @@ class OnnxBackend:
         spec: What the file says that it expects.
     """
 
-    slides_itself, precision = False, FLOAT32
+    slides_itself, is_reentrant, precision = False, True, FLOAT32
 
     def __init__(
         self, path: Path, device: str = 'cpu', coarse: bool = True

@@ -1,7 +1,6 @@
 """The one predictor: it resizes, tiles and slides, around any backend."""
 
 import math
-from functools import cached_property
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol
 
@@ -41,6 +40,7 @@ class Backend(Protocol):
     """A network, in torch or in ONNX Runtime. It normalises its own input."""
 
     slides_itself: bool  # Whether it must be given the whole image.
+    is_reentrant: bool  # Whether two threads may run it at once.
     precision: str
 
     def logits(self, pixels: np.ndarray, size: Shape) -> Tensor:
@@ -84,6 +84,11 @@ class Predictor:
     ) -> None:
         self.spec, self.backend, self._is_whole = spec, backend, whole
         self.tiling: Tiling | None = None
+        self._steps = _build_steps(spec)
+        # Whether two threads may each have an image or a tile.
+        self.takes_two = (
+            backend.is_reentrant and memory is None and spec.task != CLOUDS
+        )
         keep_freed_memory()
         if spec.scale is not None:
             if whole:
@@ -191,18 +196,18 @@ class Predictor:
             logits = logits._replace(maps=torch.cat([limit, maps], 1))
         return logits.cropped(whole(shape)).resized(pixels.shape[:2])
 
-    @cached_property
-    def _steps(self) -> Compose:
-        scope = 'mmseg' if self.spec.task == SEGMENTATION else 'mmpretrain'
-        steps = [
-            # Ours gives the same pixels, and also takes slivers.
-            dict(x, type='mmdicattn.Resize') if x['type'] == 'Resize' else x
-            for x in self.spec.steps
-        ]
-        if all(x['type'] in _OWN_STEPS for x in steps):
-            own = (_OWN_STEPS[x.pop('type')](**x) for x in map(dict, steps))
-            return Compose([*own])
-        # These register the other transforms that the steps may name.
-        import_module(f'mmdicattn.{"seg" if scope == "mmseg" else "cls"}')
-        with DefaultScope.overwrite_default_scope(scope):
-            return Compose(steps)
+
+def _build_steps(spec: ModelSpec) -> Compose:
+    scope = 'mmseg' if spec.task == SEGMENTATION else 'mmpretrain'
+    steps = [
+        # Ours gives the same pixels, and also takes slivers.
+        dict(x, type='mmdicattn.Resize') if x['type'] == 'Resize' else x
+        for x in spec.steps
+    ]
+    if all(x['type'] in _OWN_STEPS for x in steps):
+        own = (_OWN_STEPS[x.pop('type')](**x) for x in map(dict, steps))
+        return Compose([*own])
+    # These register the other transforms that the steps may name.
+    import_module(f'mmdicattn.{"seg" if scope == "mmseg" else "cls"}')
+    with DefaultScope.overwrite_default_scope(scope):
+        return Compose(steps)

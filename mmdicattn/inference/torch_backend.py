@@ -22,6 +22,7 @@ from mmdicattn.ops.modes import widen
 
 from .precision import BFLOAT16, FLOAT32
 
+_STATELESS = 'mmcv', 'mmdicattn', 'mmengine', 'timm', 'torch'
 _HEAD_METHODS = 'predict', 'predict_by_feat'
 _METHODS = (
     '_forward',
@@ -61,6 +62,16 @@ class TorchBackend:
         self.slides_itself = self._is_segmenter and not (
             is_separable(model)
             and model.predict.__module__.startswith(('mmseg', 'mmdicattn'))
+        )
+
+    @property
+    def is_reentrant(self) -> bool:
+        """Ours keep nothing on a module during a pass, as others may."""
+        backbone = self.model.backbone
+        head = getattr(self.model, 'decode_head', backbone)
+        return {_package(backbone), _package(head)} == {'mmdicattn'} and all(
+            _package(x) in _STATELESS and not x._forward_hooks
+            for x in backbone.modules()
         )
 
     def use_bfloat16(self) -> None:
@@ -175,6 +186,10 @@ def bytes_per_pixel(model: Any, bands: int, scale: float) -> float:
     # about as many values alive as the widest layer reads and writes.
     activations = 0 if context.window else 2 * largest
     return 4 * (3 * logits + activations) / (size[0] * size[1])
+
+
+def _package(instance: object) -> str:
+    return type(instance).__module__.partition('.')[0]
 
 
 def _widened(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """An image as a model takes it: as an 8-bit picture, or as its own bands."""
 
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -115,6 +116,7 @@ class Raster(Bands):
     def __init__(self, file: ImageFile, options: ReadOptions) -> None:
         super().__init__(file, options.bands)
         self._options, count = options, len(self.bands)
+        self._lock = threading.Lock()  # GDAL's files serve one at a time.
         if options.dtype:
             self._check_like_training()
         elif count not in (1, 3):
@@ -127,6 +129,10 @@ class Raster(Bands):
             raise _no_range(file.path)
 
     def read(self, window: Window | None = None) -> Pixels:
+        with self._lock:
+            return self._read(window)
+
+    def _read(self, window: Window | None) -> Pixels:
         values, missing = self.stored(window)
         is_missing = None if missing is None else missing.all(2)
         if self._options.dtype:

@@ -9,7 +9,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.utils import fuse_conv_bn_weights
 
 from mmdicattn.layers.cache import WeightCache
-from mmdicattn.ops.modes import is_eager, is_intercepted
+from mmdicattn.ops.modes import compute_dtype, is_eager, is_intercepted
 
 from .block import Cfg
 from .recomputing import counts_batches_once
@@ -55,7 +55,8 @@ class ConvNorm(nn.Module):
     @counts_batches_once
     def forward(self, x: Tensor) -> Tensor:
         if weights := self._weights_to_fold(x):
-            folded = self._cache.get(_fold, weights, (self.norm.eps,))
+            settings = self.norm.eps, compute_dtype(weights[0])
+            folded = self._cache.get(_fold, weights, settings)
             x = self.conv._conv_forward(x, *folded)
         else:
             if self.norm.training:  # Its statistics change without a trace.
@@ -88,8 +89,9 @@ def depthwise(channels: int, norm_cfg: Cfg, stride: int = 1) -> ConvNorm:
     return ConvNorm(channels, channels, norm_cfg, 3, stride, groups=channels)
 
 
-def _fold(*arguments: Any) -> tuple[Tensor, Tensor]:
-    weight, mean, variance, scale, shift, eps = arguments
-    return fuse_conv_bn_weights(
+def _fold(*arguments: Any) -> list[Tensor]:
+    weight, mean, variance, scale, shift, eps, dtype = arguments
+    folded = fuse_conv_bn_weights(
         weight, None, mean, variance, eps, scale, shift
     )
+    return [x.to(dtype) for x in folded]

@@ -76,7 +76,9 @@ def addmm(term: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 def _gains(a: Tensor, b: Tensor, columns: int) -> bool:
     # bfloat16 goes to oneDNN anyway. A FLOP counter must see a product.
-    if not (is_eager_cpu(a) and is_faster() and a.numel() and a.ndim):
+    if a.dtype != torch.float32 or not (is_eager_cpu(a) and is_faster()):
+        return False
+    if not (a.numel() and a.ndim):
         return False
     if b.ndim > 2 and a.shape[:-2] != b.shape[:-2]:
         return False
@@ -85,7 +87,7 @@ def _gains(a: Tensor, b: Tensor, columns: int) -> bool:
         size * columns >= _MIN_PRODUCT
         and size >= _MIN_ROWS * a.shape[-1]
         and b.numel() == b.shape[:-2].numel() * a.shape[-1] * columns
-        and a.dtype == compute_dtype(b) == torch.float32
+        and compute_dtype(b) == torch.float32
         and type(b) in (Tensor, nn.Parameter)
         and b.is_cpu
         and a.layout == b.layout == torch.strided

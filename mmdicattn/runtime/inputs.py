@@ -69,12 +69,9 @@ class Inputs:
             return data @ _ROTATIONS[self._turn] if self._turn else data
         return None
 
-    def each(
-        self, description: str, start: int = 0, step: int = 1
-    ) -> Iterator[tuple[int, np.ndarray]]:
+    def each(self, description: str) -> Iterator[tuple[int, np.ndarray]]:
         """Yield each readable file's index in ``names``, and its content."""
-        bar = Console(stderr=True, quiet=start > 0)
-        numbers = range(start, len(self.names), step)
+        numbers, bar = range(len(self.names)), Console(stderr=True)
         for number in track(numbers, description, console=bar):
             if (content := self.read(self.names[number])) is not None:
                 yield number, content

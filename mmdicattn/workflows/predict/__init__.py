@@ -9,6 +9,8 @@ from typing import Any
 
 from mmengine.config import Config
 from mmengine.dist import get_dist_info, is_main_process
+from rich.console import Console
+from rich.progress import track
 
 from mmdicattn import __version__
 from mmdicattn.inference.configs import SEGMENTATION, require_task
@@ -25,6 +27,7 @@ from mmdicattn.workflows.config_files import config_files, inference_settings
 
 from .outputs import FOLDERS, Outputs
 from .segment import gather, segment
+from .threads import mapped
 
 __all__ = ['predict']
 
@@ -176,11 +179,21 @@ def _claim(
 def _classify(
     model: Predictor, files: Inputs, writer: Writer, out: Path
 ) -> list[dict[str, Any]]:
-    found = {}
-    for number, data in files.each('Predicting', *get_dist_info()):
+    def classify(name: Path) -> dict[str, Any] | None:
+        if (data := files.read(name)) is None:
+            return None
         scores = model.backend.scores(model.prepare(data))
-        name = str(files.names[number])
-        found[number] = {files.unit: name, **_row(model, scores)}
+        return {files.unit: str(name), **_row(model, scores)}
+
+    rank, processes = get_dist_info()
+    numbers = range(rank, len(files.names), processes)
+    names, bar = (
+        files.names[rank::processes],
+        Console(stderr=True, quiet=rank > 0),
+    )
+    with mapped(classify, names, model.takes_two) as results:
+        own = track(results, 'Predicting', len(names), console=bar)
+        found = {k: x for k, x in zip(numbers, own, strict=True) if x}
     files.share_errors()
     found = {k: v for part in gather(lambda: found) for k, v in part.items()}
     rows = [found[number] for number in sorted(found)]

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,9 +22,11 @@ from mmdicattn.io.tiles import Overview, Tile, Window, shape_of
 from mmdicattn.runtime.inputs import Inputs
 
 from .outputs import PREVIEW_SIDE, Outputs
+from .threads import mapped
 
 T = TypeVar('T')
 _SECONDS_BETWEEN_LINES = 60
+_SMALL_PIXELS = 2**24  # Two such images may be in memory at once.
 
 
 def segment(
@@ -42,16 +45,23 @@ def segment(
     ]
     own = [name for name in work if name not in shared][rank::processes]
 
-    total, done = sum(work[name].pixels for name in [*shared, *own]), 0
+    small = [x for x in own if work[x].is_small]
+    large = [*shared, *(x for x in own if not work[x].is_small)]
+
+    def label(name: Path) -> None:
+        path, left = files.root / name, work[name].pixels
+        with files.noting_errors(name):
+            for core in _label(model, path, name, outputs, name in shared):
+                bar.add(pixels := math.prod(shape_of(core)))
+                left -= pixels
+        bar.add(left)  # Of an unreadable image.
+
+    total = sum(work[name].pixels for name in [*shared, *own])
     with _Bar(total, quiet=rank > 0) as bar:
-        for name in *shared, *own:
-            with files.noting_errors(name):
-                path, is_shared = files.root / name, name in shared
-                for core in _label(model, path, name, outputs, is_shared):
-                    bar.add(math.prod(shape_of(core)))
-            bar.update(
-                bar.task_ids[0], completed=(done := done + work[name].pixels)
-            )
+        for name in large:
+            label(name)
+        with mapped(label, small, model.takes_two) as results:
+            list(results)
     files.share_errors()
     return [
         dict(image=str(name), labels=str(outputs.label_path(name)))
@@ -77,6 +87,10 @@ def gather(function: Callable[[], T], first_only: bool = False) -> list[Any]:
 class _Work(NamedTuple):
     pixels: int
     tiles: int
+
+    @property
+    def is_small(self) -> bool:
+        return self.tiles == 1 and self.pixels <= _SMALL_PIXELS
 
 
 class _Bar(Progress):
@@ -113,11 +127,15 @@ def _label(
     everywhere(lambda: opened.append(model.open(path)))
     tiles = model.tiles((file := opened[0].file).header)
     writing: Any = nullcontext(lambda piece: None)
+    rounds = [
+        tiles[start : start + processes][rank : rank + 1]
+        for start in range(0, len(tiles), processes)
+    ]
+    label = partial(_pieces, model, opened[0])
     with outputs.writing(name, file) if rank == 0 else writing as write:
-        for start in range(0, len(tiles), processes):
-            own = tiles[start : start + processes][rank : rank + 1]
-            for pieces in everywhere(partial(_pieces, model, opened[0], own)):
-                for piece in pieces:
+        with mapped(label, rounds, model.takes_two) as results:
+            for _ in rounds:
+                for piece in chain(*everywhere(partial(next, results))):
                     write(piece)
                     yield piece.core
         file.release()  # Encoding a PNG of labels needs the memory.
