@@ -6,10 +6,12 @@ thousands of classes.
 """
 
 import copy
+from typing import Any
 
 from mmengine.config import Config
 
 _MAX_FORMATTED_LINES = 5000
+_statements: dict[str, str] = {}
 
 
 def escape(code: str) -> str:
@@ -19,12 +21,25 @@ def escape(code: str) -> str:
 
 def config_text(cfg: Config, formatted: bool = True) -> str:
     """Return the text of a file that loads as this config."""
-    plain = copy.copy(cfg)
-    object.__setattr__(plain, '_format_python_code', False)
-    text = Config.pretty_text.fget(plain)
+    text = _pretty_text(cfg, formatted=False)
     if formatted and text.count('\n') <= _MAX_FORMATTED_LINES:
-        text = Config.pretty_text.fget(cfg)
+        values = cfg.to_dict()
+        text = ''.join(_statement(x, values[x]) for x in sorted(values))
     return escape(text)
+
+
+def _statement(name: str, value: Any) -> str:
+    """Format each value once, as a command dumps similar configs often."""
+    part = Config()
+    part._cfg_dict[name] = value  # The constructor would refuse some names.
+    if (plain := _pretty_text(part, formatted=False)) not in _statements:
+        _statements[plain] = _pretty_text(part, formatted=True)
+    return _statements[plain]
+
+
+def _pretty_text(cfg: Config, formatted: bool) -> str:
+    object.__setattr__(cfg := copy.copy(cfg), '_format_python_code', formatted)
+    return Config.pretty_text.fget(cfg)
 
 
 class EscapedConfig(Config):

@@ -33,7 +33,10 @@ from .logits import Logits, slide
 from .spec import ModelSpec
 
 # These need neither mmseg nor mmpretrain, which are slow to import.
-_OWN_STEPS = {'mmdicattn.Resize': Resize, 'mmdicattn.Letterbox': Letterbox}
+_OWN_STEPS: dict[str, Any] = {
+    'mmdicattn.Resize': Resize,
+    'mmdicattn.Letterbox': Letterbox,
+}
 
 
 class Backend(Protocol):

@@ -58,20 +58,11 @@ class TorchBackend:
             model = revert_sync_batchnorm(MODELS.build(settings))
         model.to(device).eval()
         self.cfg, self.model, self._device = cfg, model, torch.device(device)
+        self.is_reentrant = _is_reentrant(model)
         self._is_segmenter = hasattr(model, 'decode_head')
         self.slides_itself = self._is_segmenter and not (
             is_separable(model)
             and model.predict.__module__.startswith(('mmseg', 'mmdicattn'))
-        )
-
-    @property
-    def is_reentrant(self) -> bool:
-        """Ours keep nothing on a module during a pass, as others may."""
-        backbone = self.model.backbone
-        head = getattr(self.model, 'decode_head', backbone)
-        return {_package(backbone), _package(head)} == {'mmdicattn'} and all(
-            _package(x) in _STATELESS and not x._forward_hooks
-            for x in backbone.modules()
         )
 
     def use_bfloat16(self) -> None:
@@ -186,6 +177,16 @@ def bytes_per_pixel(model: Any, bands: int, scale: float) -> float:
     # about as many values alive as the widest layer reads and writes.
     activations = 0 if context.window else 2 * largest
     return 4 * (3 * logits + activations) / (size[0] * size[1])
+
+
+def _is_reentrant(model: Any) -> bool:
+    """Ours keep nothing on a module during a pass, as others may."""
+    backbone = getattr(model, 'backbone', model)
+    head = getattr(model, 'decode_head', backbone)
+    return {_package(backbone), _package(head)} == {'mmdicattn'} and all(
+        _package(x) in _STATELESS and not x._forward_hooks
+        for x in backbone.modules()
+    )
 
 
 def _package(instance: object) -> str:

@@ -31,6 +31,9 @@ _SPARE_BYTES = 10 * 2**30  # It leaves this much free, or a tenth of the disk.
 # larger than the cache would be written again in every epoch.
 _IN_USE_SECONDS = 3600
 _RETRY_SECONDS = 60  # Counting a full cache is slower than a small decode.
+# Counting thousands of files for each new one would be slow. So for a moment,
+# a process may fill its share of the room that it has found.
+_RECOUNT_SECONDS, _MAX_PROCESSES = 2, 256
 _HEADER_BYTES = 128  # Of a .npy file.
 _VERSION = 2  # Raise it whenever a file would decode to other values.
 # Ours, finished or partial. Any other file in the folder is left alone.
@@ -39,6 +42,8 @@ _EARLIER_NAME = re.compile(r'(pixels|clouds)-[0-9a-f]{16}[-.]|\.partial-')
 
 # For each folder, the time until which a size is known not to fit.
 _refused: dict[Path, tuple[float, int]] = {}
+# For each folder, until when so many bytes may be written without a count.
+_allowances: dict[Path, tuple[float, float]] = {}
 # The last image and mask that found no room, as their tiles come in a row.
 _unstored: deque[tuple[Path, Sequence[Any]]] = deque(maxlen=2)
 
@@ -103,12 +108,15 @@ class Entry:
         return False
 
     def _make_room(self, reserved: int) -> None:
-        files = _list_files(self.folder)
-        for path in [*files]:
-            source, state = path.name.lstrip('.').split('-')[:2]
+        for name in filter(_NAME.match, os.listdir(self.folder)):
+            source, state = name.lstrip('.').split('-')[:2]
             if source == self._source and state != self._state:
-                path.unlink(missing_ok=True)
-                del files[path]
+                (self.folder / name).unlink(missing_ok=True)
+        until, allowed = _allowances.pop(self.folder, (0, 0))
+        if time.monotonic() < until and reserved <= allowed:
+            _allowances[self.folder] = until, allowed - reserved
+            return
+        files = _list_files(self.folder)
         disk = shutil.disk_usage(self.folder)
         excess = max(
             sum(x.st_size for x in files.values()) - self._limit,
@@ -119,6 +127,8 @@ class Entry:
         if sum(x.st_size for x in idle.values()) < excess:
             raise OSError('The cache is full.')
         _evict(idle, excess)
+        until = time.monotonic() + _RECOUNT_SECONDS
+        _allowances[self.folder] = until, -excess / _MAX_PROCESSES
 
 
 def mapped(

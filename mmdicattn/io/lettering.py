@@ -1,7 +1,7 @@
 """Drawing a line of text in any script for which a font is installed."""
 
 import warnings
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from matplotlib import font_manager
@@ -18,6 +18,7 @@ def printable(text: str) -> str:
     return text.encode(errors='replace').decode()
 
 
+@lru_cache(maxsize=1024)
 def lettering(text: str, limit: int, weight: str = 'normal') -> Image.Image:
     """Return the text as a mask, shortened to ``limit`` pixels."""
     from matplotlib.backends.backend_agg import RendererAgg  # Slow to import.
@@ -31,10 +32,10 @@ def lettering(text: str, limit: int, weight: str = 'normal') -> Image.Image:
     def width() -> float:
         return canvas.get_text_width_height_descent(text, font, False)[0]
 
-    while text[1:] and width() > limit:
+    while (used := width()) > limit and text[1:]:
         text = text[:-2] + '…'
     canvas.draw_text(canvas.new_gc(), 0, _BASELINE, text, font, 0)
-    ink = np.asarray(canvas.buffer_rgba())[:, : int(width()) + 2, 3]
+    ink = np.asarray(canvas.buffer_rgba())[:, : int(used) + 2, 3]
     return Image.fromarray(ink.copy())
 
 

@@ -28,6 +28,7 @@ from .device import (
     on_device,
     select_device,
 )
+from .garbage import freeze_imports
 from .start_log import StartLog
 
 
@@ -115,6 +116,7 @@ def _is_on_later_node() -> bool:
 @contextmanager
 def running(cfg: Config, split: str, device: str | None) -> Iterator[Runner]:
     """Yield a Runner on a checked device, to train or to test with."""
+    freeze_imports()
     with on_device(device):
         chosen = select_device(device, cfg.launcher)
         log = StartLog(chosen)

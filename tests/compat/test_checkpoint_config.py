@@ -113,3 +113,10 @@ def test_a_checkpoint_cannot_name_a_folder_to_delete(project, tmp_path):
         'default_hooks.checkpoint.save_best=aAcc',
     )
     assert notes.is_dir() and [*notes.parent.glob('best_*')]
+
+
+def test_a_dump_by_statements_is_mmengines_own_text():
+    cfg = Config.fromfile(SHIPPED / 'configs/segmenter_dicattn_ade20k.py')
+    assert config_text(cfg) == cfg.pretty_text
+    cfg.model.backbone.embed_dims = 7
+    assert config_text(cfg) == cfg.pretty_text

@@ -5,6 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from mmdicattn.inference import logits as logits_module
 from mmdicattn.inference.logits import slide, window_starts
 from mmdicattn.io.tiles import Context
 
@@ -47,3 +48,23 @@ def test_windows_that_disagree_leave_no_step():
 
     assert largest_step(False) == pytest.approx(0.5)
     assert largest_step(True) < 0.07
+
+
+@pytest.mark.parametrize('seed', range(8))
+def test_skipping_hopeless_classes_changes_no_label(seed, monkeypatch):
+    monkeypatch.setattr(logits_module, 'CACHED_LOGITS', 2**11)
+    torch.manual_seed(seed)
+    K, h, w = torch.randint(3, 24, (3,)).tolist()
+    regions = F.interpolate(torch.randn(1, K, 2, 3), (h, w), mode='bicubic')
+    maps = (8 * regions + torch.randn(1, K, h, w) / 4).double()
+    maps += 50 * torch.randn(h, w)  # All classes share this.
+    size, corners = (5 * h + 3, 7 * w + 1), bool(seed % 2)
+    labels = slide(lambda _: maps, size, Context(), corners).labels()
+    full = F.interpolate(maps, size, None, 'bilinear', corners)
+    assert torch.equal(labels.long(), full.argmax(1))
+
+
+def test_a_class_that_wins_only_between_two_cells_is_found():
+    maps = torch.tensor([[9.0, 0], [0, 9], [5, 5], [-9, -9]]).view(1, 4, 1, 2)
+    labels = slide(lambda _: maps, (1, 5), Context(), True).labels()
+    assert labels.flatten().tolist() == [0, 0, 2, 1, 1]

@@ -187,3 +187,14 @@ def test_many_processes_keep_to_the_limit(folder, monkeypatch, in_use):
     assert [worker.exitcode for worker in workers] == [0] * 4
     assert 0 < size(folder) <= 100 * KIB
     assert not list(folder.glob('.*'))
+
+
+def test_a_roomy_cache_is_not_counted_for_each_file(folder, monkeypatch):
+    monkeypatch.setenv('MMDICATTN_CACHE_GIB', '1')
+    monkeypatch.setattr(cache, '_RECOUNT_SECONDS', 3600)
+    read(source('first'))
+    with mock.patch.object(cache, '_list_files') as count:
+        assert all(read(source(f'{x}', 1, x)) for x in range(9))
+        read(source('first', seed=1))
+    assert not count.called
+    assert len([*folder.iterdir()]) == 10  # The stale entry has gone.

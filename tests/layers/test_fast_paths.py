@@ -14,7 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from mmdicattn import DicAttn
 from mmdicattn.layers import dic_attn
-from mmdicattn.ops import fast
+from mmdicattn.ops import fast, memory
 from mmdicattn.ops.fast import cpu_inference, few_operators, low_memory
 
 KINDS = {
@@ -131,6 +131,23 @@ def test_a_small_gpu_step_takes_few_operators(monkeypatch):
         torch.autograd.grad(y, [x, *solved.coder, *solved[1:]], upstream)
     # 16 products, and 17 others.
     assert counter.count <= 33
+
+
+@kinds
+@pytest.mark.parametrize(
+    'dtype, tolerance', [(torch.float32, 1e-5), (torch.bfloat16, 3e-2)]
+)
+@torch.no_grad()
+def test_inference_in_one_buffer_of_huge_pages(
+    kind, dtype, tolerance, monkeypatch
+):
+    monkeypatch.setattr(memory, '_HEAP_BYTES', 0)
+    monkeypatch.setattr(low_memory, 'ELEMENTS_PER_THREAD', 1)
+    layer, x = DicAttn(16, **KINDS[kind]).eval(), torch.randn(2, 9000, 16)
+    with torch.autocast('cpu', enabled=dtype == torch.bfloat16):
+        y = layer(x, (90, 100))
+    assert y.dtype == dtype
+    assert_near('output', y, by_the_maps(layer, x, (90, 100)), tolerance)
 
 
 @pytest.mark.parametrize('offset', [-300, -70, -50, 50, 70, 300])

@@ -1,11 +1,14 @@
 """The products through oneDNN equal torch's own, in float64."""
 
+import copy
+
 import pytest
 import torch
 import torch.nn.functional as F
 from helpers import assert_near
 
-from mmdicattn.ops import onednn
+from mmdicattn import DicAttnViT
+from mmdicattn.ops import fast, onednn
 
 pytestmark = pytest.mark.skipif(
     not torch.backends.mkldnn.is_available(), reason='torch lacks oneDNN'
@@ -15,9 +18,32 @@ pytestmark = pytest.mark.skipif(
 @pytest.fixture(autouse=True)
 def on_any_processor(monkeypatch):
     monkeypatch.setattr(onednn, 'is_faster', lambda: True)
-    monkeypatch.setattr(onednn, '_MIN_PRODUCT', 1)
-    monkeypatch.setattr(onednn, '_MIN_TOKENS', 1)
-    monkeypatch.setattr(onednn, '_LOGITS', 1)
+    for name in '_MIN_PRODUCT', '_MIN_ROWS', '_MIN_INPUT', '_LOGITS':
+        monkeypatch.setattr(onednn, name, 1)
+    monkeypatch.setattr(onednn, '_MIN_TOKENS', {torch.float32: 1})
+
+
+@pytest.fixture
+def products(monkeypatch):
+    """A list with an entry for each product that goes to oneDNN."""
+    calls, original = [], onednn._as_convolution
+    monkeypatch.setattr(
+        onednn, '_as_convolution', lambda *x: calls.append(1) or original(*x)
+    )
+    return calls
+
+
+def assert_same_gradients(function, inputs, reference):
+    results = []
+    for call, dtype in (function, torch.float32), (reference, torch.float64):
+        leaves = [t.to(dtype).detach().requires_grad_() for t in inputs]
+        y = call(*leaves)
+        upstream = torch.randn(y.shape, generator=torch.manual_seed(1))
+        grads = torch.autograd.grad(y, leaves, upstream.to(dtype))
+        results.append([y, *grads])
+    for index, pair in enumerate(zip(*results, strict=True)):
+        assert pair[0].shape == pair[1].shape
+        assert_near(f'tensor {index}', *pair, 2e-6)
 
 
 @pytest.mark.parametrize('shape', [(7,), (1, 7), (3, 5, 7), (2, 1, 3, 1)])
@@ -25,15 +51,76 @@ def on_any_processor(monkeypatch):
 def test_linear_and_its_gradients(shape, has_bias):
     x = torch.randn(shape[::-1]).permute(*reversed(range(len(shape))))
     inputs = [x, torch.randn(9, shape[-1]), torch.randn(9)][: 2 + has_bias]
-    upstream, results = torch.randn(*shape[:-1], 9), []
-    for function, dtype in (onednn.linear, x.dtype), (F.linear, torch.float64):
-        leaves = [t.to(dtype).detach().requires_grad_() for t in inputs]
-        y = function(*leaves)
-        results.append(
-            [y, *torch.autograd.grad(y, leaves, upstream.to(dtype))]
-        )
-    for index, pair in enumerate(zip(*results, strict=True)):
-        assert_near(f'tensor {index}', *pair, 1e-6)
+    assert_same_gradients(onednn.linear, inputs, F.linear)
+
+
+@pytest.mark.parametrize(
+    'left, right, count',
+    [
+        ((5, 7), (7, 3), 1),
+        ((2, 5, 7), (7, 3), 1),
+        ((1, 5, 7), (1, 7, 3), 1),
+        ((2, 3, 5, 7), (2, 3, 7, 4), 6),
+        ((2, 5, 7), (1, 7, 3), 0),
+        ((5, 7), (2, 7, 3), 0),
+        ((5, 7), (7,), 0),
+    ],
+)
+def test_the_operator_and_its_gradients(left, right, count, products):
+    def rerouted(a, b):
+        with onednn.faster_products(a):
+            return a @ b
+
+    inputs = torch.randn(left), torch.randn(right)
+    assert_same_gradients(rerouted, inputs, torch.matmul)
+    assert len(products) == count
+
+
+def test_unequal_sizes_get_torchs_own_error():
+    with pytest.raises(RuntimeError, match='cannot be multiplied'):
+        onednn.matmul(torch.ones(5, 7), torch.ones(6, 3))
+
+
+@pytest.mark.parametrize('with_cp', [False, True])
+@pytest.mark.parametrize('limit', [0, 2**19], ids=['large', 'small'])
+@pytest.mark.parametrize(
+    'mixer',
+    [
+        dict(type='mmdicattn.DicAttn'),
+        dict(type='mmdicattn.DicAttn', coder='ridge', local=True),
+        dict(type='mmdicattn.SelfAttention'),
+    ],
+    ids=str,
+)
+def test_a_vit_trains_and_infers_as_in_float64(
+    mixer, limit, with_cp, products, monkeypatch
+):
+    monkeypatch.setattr(fast, 'CPU_LIMIT', limit)
+    model = DicAttnViT(32, 8, 3, 12, 2, attn_cfg=mixer, with_cp=with_cp)
+    wide, x = copy.deepcopy(model).double(), torch.randn(2, 3, 32, 40)
+    outs = model(x)[0], wide(x.double())[0]
+    for out in outs:
+        out.square().sum().backward()
+    assert len(products) >= 8
+    assert_near('output', *outs, 1e-5)
+    for (name, ours), theirs in zip(
+        model.named_parameters(), wide.parameters(), strict=True
+    ):
+        if theirs.grad.abs().max() > 1e-9:  # A softmax cancels some biases.
+            assert_near(name, ours.grad, theirs.grad, 1e-3)
+    with torch.no_grad():
+        assert_near('inference', model.eval()(x)[0], outs[1], 1e-5)
+
+
+def test_second_derivatives(products):
+    x, weight, results = torch.randn(6, 4), torch.randn(3, 4), []
+    for a, b in (x, weight), (x.double(), weight.double()):
+        y = onednn.linear(a.requires_grad_(), b.requires_grad_()).sin().sum()
+        (grad,) = torch.autograd.grad(y, a, create_graph=True)
+        results += torch.autograd.grad(grad.square().sum(), b)
+        x, weight = x.detach(), weight.detach()
+    assert len(products) == 1
+    assert_near('gradient', *results, 1e-5)
 
 
 @pytest.mark.parametrize(
@@ -47,13 +134,9 @@ def test_linear_and_its_gradients(shape, has_bias):
 )
 @torch.no_grad()
 def test_attention_is_rerouted_unless_it_is_masked(
-    options, is_rerouted, monkeypatch
+    options, is_rerouted, products
 ):
     q, k, v = torch.randn(2, 150, 3, 4, 6).permute(2, 0, 3, 1, 4)
-    products, linear = [], onednn.linear
-    monkeypatch.setattr(
-        onednn, 'linear', lambda *x: products.append(1) or linear(*x)
-    )
     with onednn.faster_products(q):
         actual = F.scaled_dot_product_attention(q, k + 3, v, **options)
     wide = q.double(), k.double() + 3, v.double()

@@ -3,6 +3,7 @@
 import copy
 import math
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -116,8 +117,11 @@ def measure_models(
 
 
 def _build(model_cfg: ConfigDict, device: str) -> BaseModel:
-    # The weights stay random, as their values do not change the speed.
-    model = MODELS.build(copy.deepcopy(model_cfg))
+    with warnings.catch_warnings():  # mmseg warns of its own calls.
+        warnings.filterwarnings('ignore', module='mmseg')
+        model = MODELS.build(
+            copy.deepcopy(model_cfg)
+        )  # Its weights are random.
     return revert_sync_batchnorm(model).to(device)
 
 

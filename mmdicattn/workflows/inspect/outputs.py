@@ -25,7 +25,7 @@ def write_outputs(
     folder: Path, report: Report, checkpoints: Sequence[str], inputs: Inputs
 ) -> None:
     for name, picture in report.pictures():
-        picture.save(folder / f'{name}.png')
+        picture.save(folder / f'{name}.png', compress_level=1)
 
     blocks = [
         {

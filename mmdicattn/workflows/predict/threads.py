@@ -13,7 +13,8 @@ from typing import TypeVar
 
 import torch
 
-Item, Result = TypeVar('Item'), TypeVar('Result')
+Item = TypeVar('Item')
+Result = TypeVar('Result')
 _WORKERS = 2
 
 
