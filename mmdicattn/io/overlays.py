@@ -35,10 +35,11 @@ class Painter:
         grey = [(160, 160, 160)]
         colours = np.array([*grey * start, *tints, (0, 0, 0), (255,) * 3])
         # Each label's tint of each grey. The last two make the hatching.
-        opacity = _OPACITY * (np.arange(len(colours)) >= start)[:, None, None]
-        levels = np.arange(256)[:, None]
-        tinted = opacity * colours[:, None] + (1 - opacity) * levels
-        self._table = tinted.round().astype(np.uint8).reshape(-1, 3)
+        shares = np.rint(_OPACITY * colours).astype(np.uint8)[:, None]
+        greys = np.arange(256)[:, None]
+        table = shares + np.rint((1 - _OPACITY) * greys).astype(np.uint8)
+        table[:start] = greys
+        self._table = table.reshape(-1, 3)
         self._entries: dict[int, Image.Image] = {}
 
     def overlay(self, base: Image.Image, labels: np.ndarray) -> Image.Image:

@@ -65,10 +65,10 @@ def solve_coder(D: Tensor, l2: float, sparse: bool) -> Coder:
     gram, eye = D.transpose(-2, -1) @ D, identity_like(D)
     P = invert(gram + (l2 + RHO * sparse) * eye)
     # P is symmetric. Transposed, the results lie in memory as weights do.
-    projection = (P @ D.mT).mT
+    projection = (P @ D.transpose(-2, -1)).transpose(-2, -1)
     if not sparse:
         return Coder(projection)
-    return Coder(2 * projection, (2 * RHO * P - eye).mT)
+    return Coder(2 * projection, (2 * RHO * P - eye).transpose(-2, -1))
 
 
 def solve(

@@ -11,6 +11,7 @@ from mmengine.runner import CheckpointLoader
 from mmdicattn.checkpoint.config import checked_config
 from mmdicattn.compat.config_text import config_text
 from mmdicattn.compat.plain_config import check_plain
+from mmdicattn.shipped import find_shipped
 
 CODE = "name = __import__('marks').__name__"
 RUNS = dict(
@@ -116,7 +117,7 @@ def test_a_checkpoint_cannot_name_a_folder_to_delete(project, tmp_path):
 
 
 def test_a_dump_by_statements_is_mmengines_own_text():
-    cfg = Config.fromfile(SHIPPED / 'configs/segmenter_dicattn_ade20k.py')
+    cfg = Config.fromfile(find_shipped('segmenter_dicattn_ade20k'))
     assert config_text(cfg) == cfg.pretty_text
     cfg.model.backbone.embed_dims = 7
     assert config_text(cfg) == cfg.pretty_text

@@ -19,7 +19,12 @@ from torch.nn.modules.module import register_module_forward_hook
 
 from mmdicattn import DicAttn
 
-TRAIN = '--amp', '--cfg-options', 'default_hooks.checkpoint.interval=36'
+# At a smaller batch, the score would depend on the device's rounding.
+OPTIONS = (
+    'default_hooks.checkpoint.interval=36',
+    'train_dataloader.batch_size=8',
+)
+TRAIN = '--amp', '--cfg-options', *OPTIONS
 RESUME = '--resume', 'unbroken/iter_36.pth'
 
 

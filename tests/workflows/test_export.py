@@ -27,7 +27,7 @@ from PIL import Image
 from torch import nn
 
 from mmdicattn import DicAttn, load
-from mmdicattn.inference.onnx_backend import onnx_session
+from mmdicattn.inference.onnx_backend import OnnxBackend, onnx_session
 from mmdicattn.runtime.config import load_config
 from mmdicattn.workflows.export import export
 
@@ -166,7 +166,7 @@ def converted(exported, monkeypatch):
 @torch.no_grad()
 def test_one_graph_serves_every_batch_and_size(converted):
     model = load('random.pth', 'cfg.py').backend.model
-    network = load('model.onnx').backend
+    network = OnnxBackend(Path('model.onnx'), coarse=False)
     mean, std = torch.tensor([[120, 110, 100], [50, 60, 70]])
     # 13 patches and 3 other tokens make N = C.
     edges = [(1, 1, 1), (1, 42, 42), *((2, 14, 14 * n) for n in (12, 13, 14))]

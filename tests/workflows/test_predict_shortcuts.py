@@ -139,6 +139,7 @@ def test_an_error_ends_the_jobs_and_restores_the_threads(two_threads):
 
 
 def test_another_librarys_backbone_gets_one_thread(pyramid, tmp_path):
+    init_default_scope('mmseg')
     cfg = load_config('frontier/segformer-b0_camvid')
     torch.save(MODELS.build(cfg.model).state_dict(), tmp_path / 'other.pth')
     model = mmdicattn.load(tmp_path / 'other.pth', cfg, precision='auto')
