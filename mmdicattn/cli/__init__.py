@@ -17,7 +17,7 @@ from contextlib import nullcontext
 
 from mmdicattn import __version__
 from mmdicattn.runtime.errors import exit_on_mistake
-from mmdicattn.runtime.garbage import collect_less
+from mmdicattn.runtime.process import tune_process
 
 from . import checkpoints, experiments, training
 from .arguments import dict_argument, overwrite_argument, switches
@@ -71,7 +71,7 @@ _END_OF_LIST = '--_end-of-list'
 def main(argv: Sequence[str] | None = None) -> None:
     """Run the command line ``mmdicattn ARGV``."""
     argv = sys.argv[1:] if argv is None else argv
-    collect_less()
+    tune_process()
     if not argv or argv[0] not in _COMMANDS:
         _overview().parse_args(argv[:1])  # It prints help or an error.
     name, *words = argv

@@ -15,7 +15,8 @@ from torch import Tensor
 
 from mmdicattn.io.tiles import Context, Window
 from mmdicattn.ops.memory import empty
-from mmdicattn.ops.modes import no_autocast, wide_dtype
+from mmdicattn.ops.modes import is_plain_inference, no_autocast, wide_dtype
+from mmdicattn.ops.onednn import matmul
 
 CACHED_LOGITS = 2**19  # Logits held at a time: 2 MiB, which stay in the cache.
 _GPU_LOGITS = 2**25  # Smaller tiles would spend a GPU's time on launching.
@@ -114,10 +115,19 @@ def resize_matrix(
 
 def enlarge(maps: Tensor, down: Tensor, across: Tensor) -> Tensor:
     """Take (C, h, w) maps to (C, H, W), by (h, H) and (w, W) matrices."""
-    wide = maps @ across
-    C, _, W = wide.shape
-    out = None if wide.requires_grad else empty(wide, C, down.shape[1], W)
-    return torch.bmm(down.T.expand(C, -1, -1), wide, out=out)
+    if not is_plain_inference(maps):
+        return torch.bmm(down.T.expand(len(maps), -1, -1), maps @ across)
+    # A band of rows needs only the few coarse rows around it.
+    wide = matmul(maps.transpose(0, 1), across)
+    _, C, W = wide.shape
+    out = empty(wide, C, down.shape[1], W)
+    buffer = wide.new_empty(max(CACHED_LOGITS // (C * W), 1), C * W)
+    for near, rows in nonzero_blocks(down, len(buffer)):
+        weights = down[near, rows].T
+        band = buffer[: len(weights)]
+        torch.mm(weights, wide[near].flatten(1), out=band)
+        out[:, rows] = band.view(-1, C, W).transpose(0, 1)
+    return out
 
 
 def enlarged_labels(maps: Tensor, down: Tensor, across: Tensor) -> Tensor:

@@ -62,13 +62,17 @@ def solve_coder(D: Tensor, l2: float, sparse: bool) -> Coder:
     has all atoms active and l1 = 0. For sparse codes the splitting in
     ``encode`` starts from t_1 = 2 P D^T x, and reflects by 2 rho P - I.
     """
-    gram, eye = D.transpose(-2, -1) @ D, identity_like(D)
+    gram, eye = _transposed(D) @ D, identity_like(D)
     P = invert(gram + (l2 + RHO * sparse) * eye)
-    # P is symmetric. Transposed, the results lie in memory as weights do.
-    projection = (P @ D.transpose(-2, -1)).transpose(-2, -1)
+    # These are D P and 2 rho P - I, laid out in memory as a Linear's weights.
+    projection = _transposed(_transposed(P) @ _transposed(D))
     if not sparse:
         return Coder(projection)
-    return Coder(2 * projection, (2 * RHO * P - eye).transpose(-2, -1))
+    return Coder(2 * projection, _transposed(2 * RHO * P - eye))
+
+
+def _transposed(matrices: Tensor) -> Tensor:
+    return matrices.transpose(-2, -1)  # The older ONNX exporter lacks mT.
 
 
 def solve(
@@ -91,7 +95,7 @@ def solve(
         transform = widen(log_scale).exp()[..., None] * transform
         if not (sparse or local):
             # All is linear from tokens to logits, so one matrix does it.
-            transform = transform @ coder.projection.transpose(-2, -1)
+            transform = transform @ _transposed(coder.projection)
         weighted_atoms = D * atom_weights[..., None, :]
     coder = Coder(*(m.to(dtype) for m in coder if m is not None))
     return Solved(coder, transform.to(dtype), weighted_atoms.to(dtype))

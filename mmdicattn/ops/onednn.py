@@ -22,9 +22,16 @@ from .modes import compute_dtype, is_eager_cpu, is_plain_inference, no_autocast
 _MIN_PRODUCT, _MIN_ROWS = 2**23, 128
 _MIN_TOKENS = {torch.float32: 512, torch.bfloat16: 128}
 _LOGITS = 2**20  # Of attention at a time, which stay in the cache.
+_KEPT_LOGITS = 2**23
 _MIN_INPUT = 2**14  # Fewer values are not worth a detour for each operator.
 _active_modes = overrides._get_current_function_mode_stack
 _MATMULS = torch.matmul, Tensor.matmul, Tensor.__matmul__
+_REROUTED = {
+    F.linear,
+    F.multi_head_attention_forward,
+    F.scaled_dot_product_attention,
+    *_MATMULS,
+}
 
 
 @cache
@@ -38,10 +45,7 @@ def is_faster() -> bool:
 
 
 def faster_products(x: Tensor) -> AbstractContextManager[Any]:
-    """Inside, any model's products on ``x`` take the functions below.
-
-    Enter it within a function that is recomputed, so that both runs agree.
-    """
+    """Inside, any model's products on ``x`` take the functions below."""
     is_worthwhile = is_eager_cpu(x) and is_faster() and x.numel() >= _MIN_INPUT
     if not is_worthwhile or _Rerouting in map(type, _active_modes()):
         return nullcontext()
@@ -125,6 +129,10 @@ def attention(q: Tensor, k: Tensor, v: Tensor, scale: float | None) -> Tensor:
 
 
 class _Rerouting(overrides.TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self._hooks = _saving_hooks()
+
     def __torch_function__(
         self,
         function: Callable[..., Any],
@@ -133,6 +141,9 @@ class _Rerouting(overrides.TorchFunctionMode):
         kwargs: Any = None,
     ) -> Any:
         kwargs = kwargs or {}
+        # A checkpoint that begins inside is recomputed outside.
+        if function not in _REROUTED or _saving_hooks() != self._hooks:
+            return function(*args, **kwargs)
         if function is F.linear and not kwargs:
             return linear(*args)
         if function in _MATMULS and not kwargs and torch.is_tensor(args[1]):
@@ -152,16 +163,32 @@ class _Rerouting(overrides.TorchFunctionMode):
         return function(*args, **kwargs)
 
 
+def _saving_hooks() -> object:
+    """Return those that autograd has now, if this torch can tell."""
+    autograd = torch._C._autograd
+    ask = getattr(autograd, '_top_saved_tensors_default_hooks', bool)
+    return ask(False)
+
+
 def _is_plain(args: Any, kwargs: dict[str, Any]) -> bool:
-    """Whether it infers on many tokens, with no mask, dropout or sharing."""
+    """Whether it has many tokens, and no mask, dropout or shared heads."""
     tensors = args[:3]
     options = *args[3:], *(x for key, x in kwargs.items() if key != 'scale')
     return (
         len(tensors) == 3
-        and is_plain_inference(args[0])
         and all(
             x.ndim == 4 and x.shape[:2] == args[0].shape[:2] for x in tensors
         )
+        and (is_plain_inference(args[0]) or _can_keep_weights(*args[:2]))
         and args[1].shape[2] >= _MIN_TOKENS.get(compute_dtype(args[0]), inf)
         and not any(isinstance(x, Tensor) or x for x in options)
+    )
+
+
+def _can_keep_weights(q: Tensor, k: Tensor) -> bool:
+    """Ours stores them for the gradient, which pays only in bfloat16."""
+    return (
+        torch.is_grad_enabled()
+        and compute_dtype(q) == torch.bfloat16
+        and q.shape[:3].numel() * k.shape[2] <= _KEPT_LOGITS
     )

@@ -34,7 +34,7 @@ from .device import (
     state_device,
 )
 from .errors import explain
-from .garbage import collect_less
+from .process import tune_process
 
 _PATIENCE = 7 * 86400  # Seconds. One process may be done long before another.
 _SAVED = 129, 130, 143  # The exit codes after SIGHUP, SIGINT and SIGTERM.
@@ -170,5 +170,5 @@ def _work(folder: Path) -> None:
 
 
 if __name__ == '__main__':
-    collect_less()
+    tune_process()
     _work(Path(sys.argv[1]))

@@ -28,7 +28,7 @@ from .device import (
     on_device,
     select_device,
 )
-from .garbage import freeze_imports
+from .process import freeze_imports
 from .start_log import StartLog
 
 

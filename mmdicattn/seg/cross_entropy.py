@@ -14,6 +14,7 @@ from mmdicattn.inference.logits import (
     resize_matrix,
 )
 from mmdicattn.ops.modes import no_autocast, widen
+from mmdicattn.ops.onednn import matmul
 
 _LOG2_E = math.log2(math.e)
 
@@ -75,15 +76,20 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
         (_, C, h, w), (_, H, W) = logits.shape, labels.shape
         down = resize_matrix(h, H, align_corners, logits)
         across = resize_matrix(w, W, align_corners, logits)
-        wide = logits.transpose(1, 2).contiguous() @ across  # (B, h, C, W)
+        wide = matmul(
+            logits.transpose(1, 2).contiguous(), across
+        )  # (B, h, C, W)
         wide_grad = torch.zeros_like(wide)
         losses, best = [], torch.empty_like(labels)
 
         height = max(CACHED_LOGITS // (C * W), 1)
+        # New chunks would each take new pages, between the losses' own.
+        buffer = wide.new_empty(min(height, H), C * W)
         for near, rows in nonzero_blocks(down, height):
             weights = down[near, rows]
+            chunk = buffer[: weights.shape[1]]
             for i in range(len(logits)):
-                chunk = weights.T @ wide[i, near].flatten(1)
+                torch.mm(weights.T, wide[i, near].flatten(1), out=chunk)
                 loss, best[i, rows] = _score_(
                     chunk.view(-1, C, W),
                     labels[i, rows],
@@ -93,7 +99,7 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
                 losses.append(loss)
                 wide_grad[i, near].flatten(1).addmm_(weights, chunk)
 
-        grad = (wide_grad @ across.T).transpose(1, 2)
+        grad = matmul(wide_grad, across.T).transpose(1, 2)
         ctx.save_for_backward(logits, labels, grad)
         ctx.options = ignore_index, align_corners, class_weight
         return torch.stack(losses).sum(), best

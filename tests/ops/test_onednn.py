@@ -1,11 +1,13 @@
 """The products through oneDNN equal torch's own, in float64."""
 
 import copy
+from functools import partial
 
 import pytest
 import torch
 import torch.nn.functional as F
 from helpers import assert_near
+from torch.utils.checkpoint import checkpoint
 
 from mmdicattn import DicAttnViT
 from mmdicattn.ops import fast, onednn
@@ -110,6 +112,27 @@ def test_a_vit_trains_and_infers_as_in_float64(
             assert_near(name, ours.grad, theirs.grad, 1e-3)
     with torch.no_grad():
         assert_near('inference', model.eval()(x)[0], outs[1], 1e-5)
+
+
+def test_a_checkpoint_inside_is_recomputed_alike(products):
+    def step(x, weight):
+        inner = checkpoint(F.linear, x.sin(), weight, use_reentrant=False)
+        return F.linear(inner, weight)
+
+    def rerouted(x, weight):
+        with onednn.faster_products(x):
+            return step(x, weight)
+
+    assert_same_gradients(
+        rerouted, [torch.randn(5, 4), torch.randn(4, 4)], step
+    )
+    assert len(products) == 1
+
+
+def test_the_gradients_of_attention():
+    ours = partial(onednn.attention, scale=None)
+    qkv = torch.randn(3, 2, 3, 70, 4)
+    assert_same_gradients(ours, qkv, F.scaled_dot_product_attention)
 
 
 def test_second_derivatives(products):
