@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from mmdicattn.io.cache import Entry
 from mmdicattn.io.tiles import Shape
 from mmdicattn.validation import require_packages
 
@@ -42,10 +43,11 @@ class OnnxBackend:
         if not path.is_file():
             raise FileNotFoundError(f'There is no model {path}.')
         try:
-            network, stored = _read(path, coarse)
-            self._session = onnx_session(network, device)
+            network = _cached_network(path) if coarse else _cut(path, coarse)
+            self._session = onnx_session(network or path, device)
         except Exception as error:  # Theirs have no other base class.
             raise ValueError(f'{path} cannot be run: {error}') from error
+        stored = self._session.get_modelmeta().custom_metadata_map
         if not {'task', 'preprocess'} <= stored.keys():
             raise ValueError(
                 f'{path} does not say how to prepare an image, as a file from '
@@ -136,19 +138,28 @@ def onnx_device(device: str | None) -> str | None:
     return 'cpu'
 
 
-def _read(path: Path, coarse: bool) -> tuple[Path | bytes, dict[str, str]]:
-    """Return the network, and the file's metadata."""
+def _cached_network(path: Path) -> bytes:
+    """Importing onnx, to cut the network out, takes half a second."""
+    entry = Entry([path], COARSE_LOGITS, 1)
+    if found := entry.load():
+        return found[0].tobytes()
+    network = _cut(path, coarse=True)
+    entry.store([np.frombuffer(network, np.uint8)])
+    return network
+
+
+def _cut(path: Path, coarse: bool) -> bytes:
+    """Return the network with the metadata, or b'' if it is the whole file."""
     import onnx.utils
 
     model = onnx.load(path, load_external_data=False)
-    stored = {entry.key: entry.value for entry in model.metadata_props}
     values = {name for node in model.graph.node for name in node.output}
     if NETWORK_INPUT not in values:
-        return path, stored
+        return b''
     onnx.load_external_data_for_model(model, str(path.parent))
-    extractor = onnx.utils.Extractor(model)
     end = (
         COARSE_LOGITS if coarse and COARSE_LOGITS in values else NETWORK_OUTPUT
     )
-    network = extractor.extract_model([NETWORK_INPUT], [end])
-    return network.SerializeToString(), stored
+    network = onnx.utils.Extractor(model).extract_model([NETWORK_INPUT], [end])
+    network.metadata_props.extend(model.metadata_props)
+    return network.SerializeToString()

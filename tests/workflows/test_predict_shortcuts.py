@@ -199,6 +199,7 @@ def test_auto_spares_the_papers_models_and_deep_bands(project, monkeypatch):
 
 @pytest.mark.skipif(torch.__version__ < '2.7', reason='it has no exporter')
 def test_an_onnx_file_starts_without_openmmlabs_models(pyramid, tmp_path):
+    onnx = pytest.importorskip('onnx')
     cli('export', 'cfg.py', 'model.pth')
     run(sys.executable, '-c', ONNX_PROCESS, tmp_path)
     models = (
@@ -209,5 +210,10 @@ def test_an_onnx_file_starts_without_openmmlabs_models(pyramid, tmp_path):
     assert (found != models[1]('photos/0.png')).mean() < 1e-3
     coarse = [x.logits(x.read('photos/0.png')).maps for x in models]
     assert coarse[0].shape == coarse[1].shape
+    changed = onnx.load('model.onnx')
+    (spec,) = (x for x in changed.metadata_props if x.key == 'mmdicattn')
+    spec.value = spec.value.replace('"sky"', '"air"')
+    onnx.save(changed, 'model.onnx')
+    assert mmdicattn.load('model.onnx').classes[0] == 'air'  # Not the cache's.
     with pytest.raises(ValueError, match='bfloat16 is for the checkpoints'):
         mmdicattn.load('model.onnx', precision='bfloat16')
