@@ -42,7 +42,7 @@ def test_the_layer_imports_torch_alone():
     [
         'import mmdicattn, mmseg, mmengine',
         'import mmseg, mmpretrain, mmengine.runner, mmdicattn',
-        'import mmdicattn.compat.bases, mmengine',
+        'import mmdicattn.compat.bases, mmdicattn.compat.cpu_amp, mmengine',
     ],
 )
 def test_types_resolve_in_any_order_of_imports(imports):

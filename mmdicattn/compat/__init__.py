@@ -6,7 +6,8 @@ is imported. The others change nothing until our own code calls them. Nothing
 here is public.
 """
 
-# This applies the patches, which must not find each other half imported.
+# This applies the first patches, which must not find each other half imported.
+# The later ones import their part of mmengine only when they run.
 import mmengine  # noqa: F401
 
 __all__: list[str] = []

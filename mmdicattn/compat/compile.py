@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from mmengine.optim import OptimWrapper
 
 from .patching import wrap
 
@@ -19,4 +18,6 @@ def _untraced(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 def patch() -> None:
+    from mmengine.optim import OptimWrapper
+
     wrap(OptimWrapper, 'update_params', _untraced)

@@ -9,12 +9,13 @@ from functools import partial
 from typing import Any
 
 from mmengine.device import get_device
-from mmengine.optim.optimizer import amp_optimizer_wrapper
 
 from .patching import replaced, wrap
 
 
 def _init(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    from mmengine.optim.optimizer import amp_optimizer_wrapper
+
     if get_device() != 'cpu':
         return original(*args, **kwargs)
     with replaced(
@@ -34,6 +35,7 @@ def _state_dict(original: Callable[..., Any], wrapper: Any) -> Any:
 
 
 def patch() -> None:
-    wrapper = amp_optimizer_wrapper.AmpOptimWrapper
-    wrap(wrapper, 'state_dict', _state_dict)
-    wrap(wrapper, '__init__', _init)
+    from mmengine.optim import AmpOptimWrapper
+
+    wrap(AmpOptimWrapper, 'state_dict', _state_dict)
+    wrap(AmpOptimWrapper, '__init__', _init)

@@ -146,29 +146,35 @@ def enlarged_labels(maps: Tensor, down: Tensor, across: Tensor) -> Tensor:
         for (near, columns), classes in zip(
             column_blocks, contenders, strict=True
         ):
-            if len(classes) == 1:
-                labels[0, rows, columns] = classes
-                continue
-            block = band[..., near].index_select(1, classes)
+            block = band[..., near]
+            if classes is not None:
+                if len(classes) == 1:
+                    labels[0, rows, columns] = classes
+                    continue
+                block = block.index_select(1, classes)
             wide = block @ across[near, columns]
             tile = (weights @ wide.flatten(1)).unflatten(1, wide.shape[1:])
             best = best_class(tile[:, :, None])[1][:, 0, 0]
-            labels[0, rows, columns] = classes.take(best)
+            best = best if classes is None else classes.take(best)
+            labels[0, rows, columns] = best
     return labels
 
 
-def _contenders(band: Tensor, blocks: list[slice]) -> list[Tensor]:
+def _contenders(band: Tensor, blocks: list[slice]) -> list[Tensor | None]:
     """List the classes that may win in each block of (h, C, w) logits.
 
     A pixel's logit is a weighted mean of its block's. So a class whose highest
-    is below another's lowest wins nowhere.
+    is below another's lowest wins nowhere. None stands for all classes.
     """
     if not band.is_cpu:  # Choosing would wait for the device.
-        return [torch.arange(band.shape[1], device=band.device)] * len(blocks)
+        return [None] * len(blocks)
     gaps = band - band.amax(1, keepdim=True)  # This tightens the bounds.
     high, low = gaps.amax(0).T.numpy().copy(), gaps.amin(0).T.numpy().copy()
     loses = (high[near].max(0) < low[near].min(0).max() for near in blocks)
-    return [torch.from_numpy(np.flatnonzero(~x)) for x in loses]
+    return [
+        torch.from_numpy(np.flatnonzero(~x)) if x.any() else None
+        for x in loses
+    ]
 
 
 def nonzero_blocks(matrix: Tensor, width: int) -> list[tuple[slice, slice]]:

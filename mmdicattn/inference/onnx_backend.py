@@ -43,7 +43,7 @@ class OnnxBackend:
         if not path.is_file():
             raise FileNotFoundError(f'There is no model {path}.')
         try:
-            network = _cached_network(path) if coarse else _cut(path, coarse)
+            network = _network(path, coarse)
             self._session = onnx_session(network or path, device)
         except Exception as error:  # Theirs have no other base class.
             raise ValueError(f'{path} cannot be run: {error}') from error
@@ -138,28 +138,26 @@ def onnx_device(device: str | None) -> str | None:
     return 'cpu'
 
 
-def _cached_network(path: Path) -> bytes:
-    """Importing onnx, to cut the network out, takes half a second."""
-    entry = Entry([path], COARSE_LOGITS, 1)
-    if found := entry.load():
-        return found[0].tobytes()
-    network = _cut(path, coarse=True)
-    entry.store([np.frombuffer(network, np.uint8)])
-    return network
-
-
-def _cut(path: Path, coarse: bool) -> bytes:
+def _network(path: Path, coarse: bool) -> bytes:
     """Return the network with the metadata, or b'' if it is the whole file."""
+    # Importing onnx takes half a second, which the cache saves.
+    entry = Entry([path], COARSE_LOGITS, 1)
+    if coarse and (found := entry.load()):
+        return found[0].tobytes()
     import onnx.utils
 
     model = onnx.load(path, load_external_data=False)
     values = {name for node in model.graph.node for name in node.output}
     if NETWORK_INPUT not in values:
         return b''
+    has_other_files = any(x.external_data for x in model.graph.initializer)
     onnx.load_external_data_for_model(model, str(path.parent))
-    end = (
-        COARSE_LOGITS if coarse and COARSE_LOGITS in values else NETWORK_OUTPUT
+    is_coarse = coarse and COARSE_LOGITS in values
+    network = onnx.utils.Extractor(model).extract_model(
+        [NETWORK_INPUT], [COARSE_LOGITS if is_coarse else NETWORK_OUTPUT]
     )
-    network = onnx.utils.Extractor(model).extract_model([NETWORK_INPUT], [end])
     network.metadata_props.extend(model.metadata_props)
-    return network.SerializeToString()
+    data = network.SerializeToString()
+    if coarse and not has_other_files:  # The cache would miss their changes.
+        entry.store([np.frombuffer(data, np.uint8)])
+    return data

@@ -16,7 +16,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn, overrides
 
-from .modes import compute_dtype, is_eager_cpu, is_plain_inference, no_autocast
+from .modes import (
+    compute_dtype,
+    is_compiling,
+    is_eager_cpu,
+    is_plain_inference,
+    no_autocast,
+)
 
 # Below these many multiplications and rows, repacking the weights costs more.
 _MIN_PRODUCT, _MIN_ROWS = 2**23, 128
@@ -46,7 +52,7 @@ def is_faster() -> bool:
 
 def faster_products(x: Tensor) -> AbstractContextManager[Any]:
     """Inside, any model's products on ``x`` take the functions below."""
-    is_worthwhile = is_eager_cpu(x) and is_faster() and x.numel() >= _MIN_INPUT
+    is_worthwhile = _is_open_to(x) and x.numel() >= _MIN_INPUT
     if not is_worthwhile or _Rerouting in map(type, _active_modes()):
         return nullcontext()
     return _Rerouting()
@@ -54,58 +60,81 @@ def faster_products(x: Tensor) -> AbstractContextManager[Any]:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """``F.linear``."""
-    if weight.ndim == 2 and _gains(x, weight, len(weight)):
+    is_usual = weight.ndim == 2 and (
+        bias is None or bias.shape == weight.shape[:1]
+    )
+    if is_usual and _gains(x, weight, weight.shape[1], len(weight)):
         return _as_convolution(x, weight, bias)
     return F.linear(x, weight, bias)
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """``a @ b``."""
-    if b.ndim == 2 and _gains(a, b, b.shape[1]):
+    if b.ndim == 2 and _gains(a, b, *b.shape):
         return _as_convolution(a, b.T, None)
-    if b.ndim > 2 and _gains(a, b, b.shape[-1]):
+    if b.ndim > 2 and _gains(a, b, *b.shape[-2:]):
         pairs = zip(a.flatten(0, -3), b.flatten(0, -3), strict=True)
         parts = [_as_convolution(x, y.T, None) for x, y in pairs]
         joined = torch.stack(parts) if parts[1:] else parts[0]
-        return joined.view(*a.shape[:-1], -1)
+        return _reshaped(joined, *a.shape[:-1], b.shape[-1])
     return a @ b
 
 
 def addmm(term: Tensor, a: Tensor, b: Tensor) -> Tensor:
     """``term + a @ b``, of matrices."""
-    if _gains(a, b, b.shape[1]):
+    if _gains(a, b, *b.shape):
         return _as_convolution(a, b.T, None) + term
     return torch.addmm(term, a, b)
 
 
-def _gains(a: Tensor, b: Tensor, columns: int) -> bool:
-    # bfloat16 goes to oneDNN anyway. A FLOP counter must see a product.
-    if a.dtype != torch.float32 or not (is_eager_cpu(a) and is_faster()):
-        return False
-    if not (a.numel() and a.ndim):
+def _is_open_to(x: Tensor) -> bool:
+    """Whether products of ``x`` may be rerouted at all."""
+    return (
+        is_eager_cpu(x)
+        and is_faster()
+        and bool(torch.backends.mkldnn.enabled)
+        and x.layout == torch.strided
+        and not x.is_nested
+    )
+
+
+def _gains(a: Tensor, b: Tensor, inner: int, columns: int) -> bool:
+    """Whether ``a`` times the (inner, columns) matrices of ``b`` gains."""
+    # bfloat16 goes to oneDNN anyway.
+    if a.dtype != torch.float32 or not _is_open_to(a) or a.ndim < 1:
         return False
     if b.ndim > 2 and a.shape[:-2] != b.shape[:-2]:
         return False
-    size = a.numel() if b.ndim == 2 else a.shape[-2] * a.shape[-1]
+    rows = a.shape[:-1].numel() if b.ndim == 2 else a.shape[-2]
     return (
-        size * columns >= _MIN_PRODUCT
-        and size >= _MIN_ROWS * a.shape[-1]
-        and b.numel() == b.shape[:-2].numel() * a.shape[-1] * columns
-        and compute_dtype(b) == torch.float32
+        rows >= _MIN_ROWS
+        and rows * inner * columns >= _MIN_PRODUCT
+        and a.numel() > 0
+        and a.shape[-1] == inner  # Else torch has the better message.
         and type(b) in (Tensor, nn.Parameter)
-        and b.is_cpu
-        and a.layout == b.layout == torch.strided
-        and not torch._C._len_torch_dispatch_stack()
+        and (b.is_cpu and b.layout == torch.strided)
+        and compute_dtype(b) == torch.float32
     )
 
 
 def _as_convolution(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """A 1x1 convolution of channels-last tokens is their product."""
     tokens = x.contiguous().view(1, 1, -1, x.shape[-1]).permute(0, 3, 1, 2)
-    y = torch.mkldnn_convolution(
-        tokens, weight[:, :, None, None], bias, (0, 0), (1, 1), (1, 1), 1
-    )
-    return y.permute(0, 2, 3, 1).reshape(*x.shape[:-1], len(weight))
+    kernel = weight[:, :, None, None]
+    bias = None if bias is None else bias.contiguous()
+    if torch._C._len_torch_dispatch_stack():
+        # A FLOP counter knows this one, which saves the same for its gradient.
+        y = F.conv2d(tokens, kernel, bias)
+    else:
+        y = torch.mkldnn_convolution(
+            tokens, kernel, bias, (0, 0), (1, 1), (1, 1), 1
+        )
+    return _reshaped(y.permute(0, 2, 3, 1), *x.shape[:-1], len(weight))
+
+
+def _reshaped(result: Tensor, *shape: int) -> Tensor:
+    """Like torch's own products, return no view, as those limit autograd."""
+    return torch.ops.aten._unsafe_view.default(result.contiguous(), shape)
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, scale: float | None) -> Tensor:
@@ -142,7 +171,11 @@ class _Rerouting(overrides.TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         # A checkpoint that begins inside is recomputed outside.
-        if function not in _REROUTED or _saving_hooks() != self._hooks:
+        if (
+            is_compiling()
+            or function not in _REROUTED
+            or _saving_hooks() != self._hooks
+        ):
             return function(*args, **kwargs)
         if function is F.linear and not kwargs:
             return linear(*args)

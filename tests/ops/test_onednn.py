@@ -1,6 +1,7 @@
 """The products through oneDNN equal torch's own, in float64."""
 
 import copy
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
@@ -8,9 +9,11 @@ import torch
 import torch.nn.functional as F
 from helpers import assert_near
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
-from mmdicattn import DicAttnViT
-from mmdicattn.ops import fast, onednn
+from mmdicattn import DicAttn, DicAttnViT
+from mmdicattn.ops import fast, memory, onednn
+from mmdicattn.ops.fast import low_memory
 
 pytestmark = pytest.mark.skipif(
     not torch.backends.mkldnn.is_available(), reason='torch lacks oneDNN'
@@ -133,6 +136,59 @@ def test_the_gradients_of_attention():
     ours = partial(onednn.attention, scale=None)
     qkv = torch.randn(3, 2, 3, 70, 4)
     assert_same_gradients(ours, qkv, F.scaled_dot_product_attention)
+
+
+@pytest.mark.parametrize('counted', ['forward', 'backward'])
+def test_a_counter_may_see_only_one_pass(counted, monkeypatch):
+    monkeypatch.setattr(fast, 'CPU_LIMIT', 0)
+    layer, x = DicAttn(8), torch.randn(2, 20, 8, requires_grad=True)
+    counter = FlopCounterMode(display=False)
+    with counter if counted == 'forward' else nullcontext():
+        total = layer(x).square().sum()
+    with counter if counted == 'backward' else nullcontext():
+        grad = torch.autograd.grad(total, x)
+    assert counter.get_total_flops() >= 2 * 6 * 40 * 8 * 8
+    expected = torch.autograd.grad(layer(x).square().sum(), x)
+    assert_near('gradient', *grad, *expected, 1e-5)
+
+
+@pytest.mark.parametrize('length', [2**18, 1], ids=['whole', 'chunks'])
+def test_the_layers_output_may_be_altered(length, monkeypatch):
+    monkeypatch.setattr(memory, '_HEAP_BYTES', 0)
+    monkeypatch.setattr(low_memory, 'ELEMENTS_PER_THREAD', length)
+    layer, x = DicAttn(8), torch.randn(1, 300, 8)
+    with torch.no_grad():
+        y = layer(x)
+    y += (shift := torch.ones(8, requires_grad=True))
+    assert (torch.autograd.grad(y.sum(), shift)[0] == 300).all()
+    assert not layer(x).detach_().requires_grad
+
+
+@pytest.mark.parametrize('index', [slice(None, None, 2), (None, slice(3))])
+def test_an_unusual_bias(index):
+    x, weight, bias = (
+        torch.randn(5, 4),
+        torch.randn(3, 4),
+        torch.randn(6)[index],
+    )
+    expected = x @ weight.T + bias
+    assert_near('output', onednn.linear(x, weight, bias), expected, 1e-6)
+
+
+def test_a_part_may_be_compiled_inside():
+    x, part = torch.randn(5, 4), torch.nn.Linear(4, 3)
+    with onednn.faster_products(x):
+        y = torch.compile(lambda x: part(x), backend='eager', fullgraph=True)(
+            x
+        )
+    assert_near('output', y, part(x), 1e-6)
+
+
+@pytest.mark.filterwarnings('ignore:TF32')
+def test_torchs_switch_turns_it_off(products):
+    with torch.backends.mkldnn.flags(enabled=False):
+        onednn.linear(torch.ones(5, 4), torch.ones(3, 4))
+    assert not products
 
 
 def test_second_derivatives(products):

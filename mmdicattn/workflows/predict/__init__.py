@@ -104,9 +104,7 @@ def predict(
         if polygons:
             require_task(model.spec.task, '--polygons', SEGMENTATION)
         files = Inputs(model, source, is_output, turn)
-        writer = _writer(
-            model, checkpoint, files, (turn, precision), overwrite
-        )
+        writer = _writer(model, checkpoint, files, turn, overwrite)
         if model.spec.task == SEGMENTATION:
             outputs = Outputs(writer, model, files, polygons)
             outputs.use(out := _claim(writer, out, outputs.pending))
@@ -130,7 +128,7 @@ def _writer(
     model: Predictor,
     checkpoint: str | Path,
     files: Inputs,
-    options: tuple[Any, ...],
+    turn: str | None,
     overwrite: bool,
 ) -> Writer:
     cfg = getattr(model.backend, 'cfg', Config())
@@ -142,7 +140,7 @@ def _writer(
     return Writer(
         'predict',
         [checkpoint, *filter(Path.exists, [side_file]), files.root],
-        (__version__, *settings, *options),
+        (__version__, *settings, turn, model.precision),
         overwrite,
         data=[files.root / name for name in names],
         listed=partial(config_files, cfg),
