@@ -26,7 +26,8 @@ from .modes import (
 
 # Below these many multiplications and rows, repacking the weights costs more.
 _MIN_PRODUCT, _MIN_ROWS = 2**23, 128
-_MIN_TOKENS = {torch.float32: 512, torch.bfloat16: 128}
+_MIN_TOKENS = {torch.float32: 600, torch.bfloat16: 128}
+_MIN_HEAD_WIDTH = 32
 _LOGITS = 2**20  # Of attention at a time, which stay in the cache.
 _KEPT_LOGITS = 2**23
 _MIN_INPUT = 2**14  # Fewer values are not worth a detour for each operator.
@@ -140,7 +141,7 @@ def _reshaped(result: Tensor, *shape: int) -> Tensor:
 def attention(q: Tensor, k: Tensor, v: Tensor, scale: float | None) -> Tensor:
     """``F.scaled_dot_product_attention`` of (B, heads, N, C), with no mask."""
     dtype, (B, heads, N, C) = compute_dtype(q), q.shape
-    rows = max(_LOGITS // k.shape[2], 64)
+    rows = max(_LOGITS // k.shape[2], 2 * _MIN_ROWS)
     group = max(rows // max(N, 1), 1)  # Of heads.
     out = q.new_empty(B, N, heads, v.shape[3], dtype=dtype).transpose(1, 2)
     with no_autocast(q):
@@ -213,6 +214,7 @@ def _is_plain(args: Any, kwargs: dict[str, Any]) -> bool:
             x.ndim == 4 and x.shape[:2] == args[0].shape[:2] for x in tensors
         )
         and (is_plain_inference(args[0]) or _can_keep_weights(*args[:2]))
+        and args[0].shape[3] >= _MIN_HEAD_WIDTH
         and args[1].shape[2] >= _MIN_TOKENS.get(compute_dtype(args[0]), inf)
         and not any(isinstance(x, Tensor) or x for x in options)
     )

@@ -25,6 +25,7 @@ def on_any_processor(monkeypatch):
     monkeypatch.setattr(onednn, 'is_faster', lambda: True)
     for name in '_MIN_PRODUCT', '_MIN_ROWS', '_MIN_INPUT', '_LOGITS':
         monkeypatch.setattr(onednn, name, 1)
+    monkeypatch.setattr(onednn, '_MIN_HEAD_WIDTH', 1)
     monkeypatch.setattr(onednn, '_MIN_TOKENS', {torch.float32: 1})
 
 
