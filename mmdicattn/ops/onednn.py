@@ -16,6 +16,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn, overrides
 
+from .exponentials import LOG2_E, is_in_range
 from .modes import (
     compute_dtype,
     is_compiling,
@@ -147,15 +148,28 @@ def attention(q: Tensor, k: Tensor, v: Tensor, scale: float | None) -> Tensor:
     with no_autocast(q):
         # Centring changes no softmax, and leaves bfloat16 smaller logits.
         k = (k - k.mean(2, keepdim=True)).to(dtype).contiguous()
-        q = (q * (C**-0.5 if scale is None else scale)).to(dtype).contiguous()
+        q = (
+            (q * (LOG2_E * (C**-0.5 if scale is None else scale)))
+            .to(dtype)
+            .contiguous()
+        )
         v = v.to(dtype).mT.contiguous()
         for image, head in product(range(B), range(0, heads, group)):
-            some = image, slice(head, head + group)
+            # A batched product would copy the transposed operand each time.
+            some = image, slice(head, head + group) if group > 1 else head
             for row in range(0, N, rows):
                 part = *some, slice(row, row + rows)
-                weights = matmul(q[part], k[some].mT).softmax(2)
-                out[part] = matmul(weights, v[some].mT)
+                out[part] = _attend(q[part], k[some].mT, v[some].mT)
     return out
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """The logits, ``q @ k``, are in base 2."""
+    if not torch.is_grad_enabled():
+        terms = matmul(q, k).exp2_()
+        if is_in_range(totals := terms.sum(-1, keepdim=True)):
+            return matmul(terms, v).div_(totals)
+    return matmul((matmul(q, k) / LOG2_E).softmax(-1), v)
 
 
 class _Rerouting(overrides.TorchFunctionMode):

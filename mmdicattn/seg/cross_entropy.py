@@ -1,6 +1,5 @@
 """Cross-entropy of coarse logits against labels at the image's size."""
 
-import math
 from typing import Any
 
 import torch
@@ -13,10 +12,9 @@ from mmdicattn.inference.logits import (
     nonzero_blocks,
     resize_matrix,
 )
+from mmdicattn.ops.exponentials import LOG2_E
 from mmdicattn.ops.modes import no_autocast, widen
 from mmdicattn.ops.onednn import matmul
-
-_LOG2_E = math.log2(math.e)
 
 
 def enlarged_cross_entropy(
@@ -126,8 +124,7 @@ def _score_(
     loss = F.nll_loss(
         chunk, labels, class_weight, ignore_index=ignore_index, reduction='sum'
     )
-    # exp2 is faster than exp.
-    total = chunk.mul_(_LOG2_E).exp2_().sum(1, keepdim=True)
+    total = chunk.mul_(LOG2_E).exp2_().sum(1, keepdim=True)
 
     valid = labels[:, None] != ignore_index
     target, weight = labels[:, None] * valid, valid.to(chunk.dtype)

@@ -133,6 +133,16 @@ def test_a_checkpoint_inside_is_recomputed_alike(products):
     assert len(products) == 1
 
 
+@pytest.mark.parametrize('logits', [1, 2**20], ids=['by head', 'together'])
+@pytest.mark.parametrize('scale', [0, 1, 40])
+@torch.no_grad()
+def test_attention_survives_logits_beyond_float32(scale, logits, monkeypatch):
+    monkeypatch.setattr(onednn, '_LOGITS', logits)
+    qkv = torch.randn(3, 2, 3, 70, 4)
+    expected = F.scaled_dot_product_attention(*qkv.double(), scale=scale)
+    assert_near('attention', onednn.attention(*qkv, scale), expected, 1e-4)
+
+
 def test_the_gradients_of_attention():
     ours = partial(onednn.attention, scale=None)
     qkv = torch.randn(3, 2, 3, 70, 4)

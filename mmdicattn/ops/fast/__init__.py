@@ -9,6 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from mmdicattn.ops import exponentials
 from mmdicattn.ops.dic_attn import Solved
 from mmdicattn.ops.modes import holds_statically, is_eager, is_plain_inference
 
@@ -29,7 +30,7 @@ def choose_fast_path(
     # 'auto' takes the kernels once they have been run on a GPU.
     if backend == 'triton' and fused.serves(x):
         return fused.attend
-    if is_plain_inference(x) and x.dtype in cpu_inference.DTYPES:
+    if is_plain_inference(x) and x.dtype in exponentials.DTYPES:
         return cpu_inference.attend
     (B, N, _), K = x.shape, solved.weighted_atoms.shape[1]
     sparse = solved.coder.reflection is not None

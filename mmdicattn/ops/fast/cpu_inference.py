@@ -1,26 +1,17 @@
-"""Inference on a CPU: chunks of tokens that stay in the cache, in one buffer.
+"""Inference on a CPU: chunks of tokens that stay in the cache, in one buffer."""
 
-It does not look for the largest logit first, which saves two passes. The
-softmax's means show whether that was safe, and a CPU reads them for free.
-"""
-
-import math
 from functools import partial
 
 import torch
 from torch import Tensor
 
 from mmdicattn.ops.dic_attn import Solved, code, encode
+from mmdicattn.ops.exponentials import LOG2_E, is_in_range
 from mmdicattn.ops.local import Local
 from mmdicattn.ops.memory import empty, keep_freed_memory
 from mmdicattn.ops.onednn import linear
 
 from . import low_memory
-
-DTYPES = torch.float32, torch.bfloat16  # They have the same range.
-_LOG2_E = math.log2(math.e)
-# Means within this factor of 1 leave that range room on both sides.
-_SAFE_MEAN = 2.0**90
 
 
 def attend(
@@ -41,7 +32,7 @@ def attend(
         terms.masked_fill_(~mask[..., None], 0)
         count = mask.sum(dim=1)[:, None, None]
     means = terms.sum(dim=1, keepdim=True).div_(count)
-    if not torch.equal(means, means.clamp(1 / _SAFE_MEAN, _SAFE_MEAN)):
+    if not is_in_range(means):
         return low_memory.attend(x, solved, l1, steps, local, mask)
     attention, length = terms.div_(means), low_memory.chunk_length(K)
     if K != C or length >= B * N:
@@ -57,8 +48,8 @@ def _exponentials(
     """Return exp(s W phi), which is (B, N, K)."""
     coder, transform = solved.coder, solved.transform
     K, exp = len(transform), torch.exp
-    if x.dtype == torch.float32:  # Here exp2 takes a quarter of exp's time.
-        transform, exp = transform * _LOG2_E, torch.exp2
+    if x.dtype == torch.float32:  # bfloat16 would round the weights again.
+        transform, exp = transform * LOG2_E, torch.exp2
     if local is not None:  # It needs the codes of the whole image.
         codes_of = partial(encode, coder=coder, l1=l1, steps=steps)
         x = local(low_memory.in_chunks(codes_of, x, K))
