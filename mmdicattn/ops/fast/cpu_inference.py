@@ -1,4 +1,4 @@
-"""Inference on a CPU: chunks of tokens that stay in the cache, in one buffer."""
+"""Inference on a CPU, by chunks of tokens that stay in the cache."""
 
 from functools import partial
 
