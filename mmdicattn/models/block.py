@@ -18,7 +18,7 @@ from mmdicattn.layers import DicAttn
 from mmdicattn.layers.solving import solve_layers
 from mmdicattn.ops.dic_attn import Solved
 from mmdicattn.ops.modes import is_intercepted
-from mmdicattn.ops.onednn import faster_products
+from mmdicattn.ops.rerouting import faster_products
 from mmdicattn.registry import MODELS
 
 from .recomputing import counts_batches_once

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from mmdicattn.compat.patching import is_forked
 from mmdicattn.layers import DicAttn2d
-from mmdicattn.ops.onednn import faster_products
+from mmdicattn.ops.rerouting import faster_products
 from mmdicattn.registry import MODELS
 
 from . import losses

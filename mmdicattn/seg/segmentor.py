@@ -14,7 +14,7 @@ from mmdicattn.inference.logits import Logits, best_class, slide
 from mmdicattn.inference.torch_backend import is_separable
 from mmdicattn.io.tiles import Context
 from mmdicattn.ops.modes import no_autocast
-from mmdicattn.ops.onednn import faster_products
+from mmdicattn.ops.rerouting import faster_products
 from mmdicattn.registry import MODELS
 
 from .heads import use_fused_attention

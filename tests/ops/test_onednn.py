@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 from mmdicattn import DicAttn, DicAttnViT
-from mmdicattn.ops import fast, memory, onednn
+from mmdicattn.ops import fast, memory, onednn, rerouting
 from mmdicattn.ops.fast import low_memory
 
 pytestmark = pytest.mark.skipif(
@@ -23,10 +23,11 @@ pytestmark = pytest.mark.skipif(
 @pytest.fixture(autouse=True)
 def on_any_processor(monkeypatch):
     monkeypatch.setattr(onednn, 'is_faster', lambda: True)
-    for name in '_MIN_PRODUCT', '_MIN_ROWS', '_MIN_INPUT', '_LOGITS':
+    for name in '_MIN_PRODUCT', 'MIN_ROWS':
         monkeypatch.setattr(onednn, name, 1)
-    monkeypatch.setattr(onednn, '_MIN_HEAD_WIDTH', 1)
-    monkeypatch.setattr(onednn, '_MIN_TOKENS', {torch.float32: 1})
+    for name in 'MIN_ROWS', '_MIN_INPUT', '_MIN_HEAD_WIDTH', '_LOGITS':
+        monkeypatch.setattr(rerouting, name, 1)
+    monkeypatch.setattr(rerouting, '_MIN_TOKENS', {torch.float32: 1})
 
 
 @pytest.fixture
@@ -74,7 +75,7 @@ def test_linear_and_its_gradients(shape, has_bias):
 )
 def test_the_operator_and_its_gradients(left, right, count, products):
     def rerouted(a, b):
-        with onednn.faster_products(a):
+        with rerouting.faster_products(a):
             return a @ b
 
     inputs = torch.randn(left), torch.randn(right)
@@ -124,7 +125,7 @@ def test_a_checkpoint_inside_is_recomputed_alike(products):
         return F.linear(inner, weight)
 
     def rerouted(x, weight):
-        with onednn.faster_products(x):
+        with rerouting.faster_products(x):
             return step(x, weight)
 
     assert_same_gradients(
@@ -137,14 +138,14 @@ def test_a_checkpoint_inside_is_recomputed_alike(products):
 @pytest.mark.parametrize('scale', [0, 1, 40])
 @torch.no_grad()
 def test_attention_survives_logits_beyond_float32(scale, logits, monkeypatch):
-    monkeypatch.setattr(onednn, '_LOGITS', logits)
+    monkeypatch.setattr(rerouting, '_LOGITS', logits)
     qkv = torch.randn(3, 2, 3, 70, 4)
     expected = F.scaled_dot_product_attention(*qkv.double(), scale=scale)
-    assert_near('attention', onednn.attention(*qkv, scale), expected, 1e-4)
+    assert_near('attention', rerouting.attention(*qkv, scale), expected, 1e-4)
 
 
 def test_the_gradients_of_attention():
-    ours = partial(onednn.attention, scale=None)
+    ours = partial(rerouting.attention, scale=None)
     qkv = torch.randn(3, 2, 3, 70, 4)
     assert_same_gradients(ours, qkv, F.scaled_dot_product_attention)
 
@@ -188,7 +189,7 @@ def test_an_unusual_bias(index):
 
 def test_a_part_may_be_compiled_inside():
     x, part = torch.randn(5, 4), torch.nn.Linear(4, 3)
-    with onednn.faster_products(x):
+    with rerouting.faster_products(x):
         y = torch.compile(lambda x: part(x), backend='eager', fullgraph=True)(
             x
         )
@@ -227,7 +228,7 @@ def test_attention_is_rerouted_unless_it_is_masked(
     options, is_rerouted, products
 ):
     q, k, v = torch.randn(2, 150, 3, 4, 6).permute(2, 0, 3, 1, 4)
-    with onednn.faster_products(q):
+    with rerouting.faster_products(q):
         actual = F.scaled_dot_product_attention(q, k + 3, v, **options)
     wide = q.double(), k.double() + 3, v.double()
     expected = F.scaled_dot_product_attention(*wide, **options)

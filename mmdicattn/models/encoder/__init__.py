@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from mmdicattn.compat.pretrained import CheckedModule
 from mmdicattn.ops.modes import is_eager
-from mmdicattn.ops.onednn import faster_products
+from mmdicattn.ops.rerouting import faster_products
 from mmdicattn.ranks import on_first_rank
 from mmdicattn.registry import MODELS
 from mmdicattn.validation import (
