@@ -36,6 +36,7 @@ def truth(trained_at_scale):
 @pytest.fixture
 def predict(tmp_path_factory):
     def predict(model, source, **options):
+        options.update(precision='float32')  # That of test and of ONNX.
         options.setdefault('out_dir', tmp_path_factory.mktemp('out'))
         (row,) = predict_files(model, source, **options)
         return read_tiff(row['labels'])

@@ -215,4 +215,5 @@ def test_ten_times_the_files_are_read_once_each_in_little_more_memory(
     peak(12)
     few = peak(12)
     # Each is in two splits, and leaves a fingerprint of its 36,864 bytes.
-    assert peak(120) - few < 2 * 108 * 4000
+    # One of the two may meet Python enlarging its table of interned strings.
+    assert min(peak(120), peak(120)) - few < 2 * 108 * 4000
