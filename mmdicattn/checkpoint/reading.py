@@ -35,7 +35,7 @@ def read_checkpoint(path: str) -> dict[str, Any]:
 
 def load_safely(path: str | Path) -> Any:
     with safe_loading():
-        return CheckpointLoader.load_checkpoint(str(path), 'cpu')
+        return CheckpointLoader.load_checkpoint(str(path), 'cpu', 'silent')
 
 
 def is_intact(path: Path) -> bool:

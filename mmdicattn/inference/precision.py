@@ -32,10 +32,8 @@ def choose_precision(
     check_choice('precision', asked, PRECISIONS)
     if model is None or spec.task == CLOUDS:
         if asked == BFLOAT16:
-            raise ValueError(
-                'bfloat16 is for the checkpoints of image models. Leave out '
-                '--precision.'
-            )
+            kind = 'An ONNX file' if model is None else 'A model of clouds'
+            raise ValueError(f'{kind} runs in float32. Leave out --precision.')
         return FLOAT32
     if asked != AUTO:
         return asked

@@ -1,5 +1,6 @@
 """Running a model of mmseg or mmpretrain for the predictor."""
 
+import copy
 import warnings
 from typing import Any
 
@@ -49,13 +50,8 @@ class TorchBackend:
         settings = cfg.model.copy()
         if 'data_preprocessor' in cfg:
             settings.setdefault('data_preprocessor', cfg.data_preprocessor)
-        with (
-            DefaultScope.overwrite_default_scope(cfg.default_scope),
-            warnings.catch_warnings(),
-        ):
-            # Its advice on a head's settings comes too late for a trained one.
-            warnings.filterwarnings('ignore', module='mmseg')
-            model = revert_sync_batchnorm(MODELS.build(settings))
+        with DefaultScope.overwrite_default_scope(cfg.default_scope):
+            model = build_model(settings)
         model.to(device).eval()
         self.cfg, self.model, self._device = cfg, model, torch.device(device)
         self.is_reentrant = _is_reentrant(model)
@@ -133,6 +129,13 @@ class TorchBackend:
 
     def bytes_per_pixel(self, bands: int, scale: float) -> float:
         return self._in_precision(bytes_per_pixel, self.model, bands, scale)
+
+
+def build_model(settings: Any) -> Any:
+    """Build it for one process, and without mmseg's warnings for training."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings('ignore', module='mmseg')
+        return revert_sync_batchnorm(MODELS.build(copy.deepcopy(settings)))
 
 
 def is_separable(model: Any) -> bool:

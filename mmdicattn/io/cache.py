@@ -143,9 +143,10 @@ def mapped(
     if entry.store([array]):
         return (entry.load() or [array])[0]
     warnings.warn(
-        f'The cache in {entry.folder} is full or cannot be written, so some '
-        'images are decoded again each time. Raise MMDICATTN_CACHE_GIB, set '
-        'XDG_CACHE_HOME to another disk, or save them as tiled TIFFs.',
+        f'The cache in {entry.folder} is full, or its disk is nearly full or '
+        'read-only, so some images are decoded again each time. Free some '
+        'space, raise MMDICATTN_CACHE_GIB, or set XDG_CACHE_HOME to another '
+        'disk.',
         stacklevel=1,
     )
     _unstored.append((entry.paths[0], [array]))

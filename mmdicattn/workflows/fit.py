@@ -146,7 +146,9 @@ def fit(
         print(f'Stopped. Run {again} to resume.', file=sys.stderr)
         raise
     fitted = Fitted(folder / _MODEL, folder / _REPORT, scores)
-    print(printable('\n'.join(_summary(split, fitted, scored != last))))
+    part = cfg.test_dataloader.dataset.get('indices')
+    lines = _summary(split, part, fitted, scored != last)
+    print(printable('\n'.join(lines)))
     return fitted
 
 
@@ -211,12 +213,17 @@ def _train(
 
 
 def _summary(
-    split: str, fitted: Fitted, trained_further: bool
+    split: str, part: Any, fitted: Fitted, trained_further: bool
 ) -> Iterator[str]:
+    count = part if isinstance(part, int | None) else len(part)
+    some = f'{count} of the' if count else 'the'
     if trained_further:
-        yield '\nOn the held-out images, before the model trained on them too:'
+        yield (
+            f'\nOn {some} held-out images, before the model trained on them '
+            'too:'
+        )
     else:
-        yield f'\nOn the {split} images:'
+        yield f'\nOn {some} {split} images:'
     for key in filter(fitted.scores.__contains__, _SHOWN):
         yield f'  {_SHOWN[key]} {fitted.scores[key]:.1f}'
     yield f'Report: {fitted.report}'

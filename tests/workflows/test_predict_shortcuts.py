@@ -215,5 +215,5 @@ def test_an_onnx_file_starts_without_openmmlabs_models(pyramid, tmp_path):
     spec.value = spec.value.replace('"sky"', '"air"')
     onnx.save(changed, 'model.onnx')
     assert mmdicattn.load('model.onnx').classes[0] == 'air'  # Not the cache's.
-    with pytest.raises(ValueError, match='bfloat16 is for the checkpoints'):
+    with pytest.raises(ValueError, match='An ONNX file runs in float32'):
         mmdicattn.load('model.onnx', precision='bfloat16')

@@ -3,7 +3,6 @@
 import copy
 import math
 import time
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -11,9 +10,8 @@ from typing import Any
 
 import torch
 from mmengine.config import Config, ConfigDict
-from mmengine.model import BaseModel, revert_sync_batchnorm
+from mmengine.model import BaseModel
 from mmengine.optim import build_optim_wrapper
-from mmengine.registry import MODELS
 from mmengine.runner import Runner
 from mmengine.structures import PixelData
 from torch import Tensor
@@ -27,6 +25,7 @@ from mmdicattn.inference.configs import (
     type_name,
 )
 from mmdicattn.inference.logits import window_starts
+from mmdicattn.inference.torch_backend import build_model
 from mmdicattn.runtime.data_folders import require_data_folders
 
 from .measure import (
@@ -117,12 +116,7 @@ def measure_models(
 
 
 def _build(model_cfg: ConfigDict, device: str) -> BaseModel:
-    with warnings.catch_warnings():  # mmseg warns of its own calls.
-        warnings.filterwarnings('ignore', module='mmseg')
-        model = MODELS.build(
-            copy.deepcopy(model_cfg)
-        )  # Its weights are random.
-    return revert_sync_batchnorm(model).to(device)
+    return build_model(model_cfg).to(device)  # Its weights stay random.
 
 
 def _count(model_cfg: ConfigDict, part: str, shape: Shape) -> list[int]:

@@ -1,6 +1,5 @@
 """Putting a source's backbone into the user's config, and checking it."""
 
-import copy
 import math
 import warnings
 from collections.abc import Mapping, Sequence
@@ -9,12 +8,11 @@ from typing import Any
 
 import torch
 from mmengine.config import Config
-from mmengine.model import revert_sync_batchnorm
-from mmengine.registry import MODELS
 from torch import Tensor
 
 from mmdicattn.inference.configs import SEGMENTATION, task_of, type_name
 from mmdicattn.inference.spec import ModelSpec
+from mmdicattn.inference.torch_backend import build_model
 from mmdicattn.layers import DicAttn
 
 from .crops import pipeline_size
@@ -182,7 +180,7 @@ def _set_width(model: Any, width: int) -> None:
 @torch.no_grad()
 def build_model(cfg: Config) -> Any:
     """Build the model and run it once, to fail before the slow fit."""
-    model = revert_sync_batchnorm(MODELS.build(copy.deepcopy(cfg.model)))
+    model = build_model(cfg.model)
     backbone = model.backbone
     shape = backbone.in_channels, *backbone.vit.patch_embed.img_size
     try:

@@ -27,8 +27,8 @@ class Balance(NamedTuple):
             yield f'No training pixel is of {absent}, so that is not learned.'
         if self.class_weight:
             yield (
-                f'{names[self.rarest]!r} has only {self.share:.2%} of the '
-                'pixels, so the loss weighs rare classes more.'
+                f'{names[self.rarest]!r} has only {100 * self.share:.2g}% of '
+                'the pixels, so the loss weighs rare classes more.'
             )
         if self.cat_max_ratio > _USUAL_RATIO:
             yield (

@@ -20,6 +20,7 @@ from .speed import Speed, measure_speed
 _MAX_STEPS = 80_000  # Without a budget.
 _MAX_MINUTES = 10_000
 MIN_STEPS = 10
+_MIN_SCORED = 8  # Validation images, whatever the budget.
 _MIN_TUNING_STEPS = 3000  # For fewer, the encoder stays frozen.
 _TUNING_COST = 3  # A forward and a backward pass, in forward passes.
 _VIEW_SHARE, _VAL_SHARE = 0.4, 0.15  # Of a budget.
@@ -107,7 +108,8 @@ def _fill_budget(
     """Share the seconds among validation, new views and steps."""
     whole_val = speed.score * data.count('val')
     val_seconds = _VAL_SHARE * seconds
-    val_step = min(math.ceil(whole_val / val_seconds), data.count('val'))
+    widest_step = max(data.count('val') // _MIN_SCORED, 1)
+    val_step = min(math.ceil(whole_val / val_seconds), widest_step)
     one_val = whole_val / val_step
     # Over a frozen encoder, the last step is hardly ever worse than another.
     rounds = 1 if trial.frozen else min(max(int(val_seconds / one_val), 1), 10)

@@ -65,7 +65,7 @@ def _files(data: DataPlan) -> Iterator[str]:
         how = 'as their export says' if data.rule.format else how
         kind = 'labels in' if data.rule.format else 'the mask'
         yield (
-            f'They pair {how}: {train.images / image} has {kind} '
+            f'Images and labels pair {how}: {train.images / image} has {kind} '
             f'{train.masks / train.mask_names[image]}.'
         )
     else:
@@ -106,11 +106,11 @@ def _view(data: DataPlan, plan: ModelPlan, short_side: int) -> Iterator[str]:
             f'{data.scale:g}, and predicts in tiles.'
         )
     elif not data.encoding:
-        yield f'The model sees all of each, fitted into {plan.crop} pixels.'
+        yield f'The model sees each image whole, within {plan.crop} pixels.'
     else:
         yield (
-            f'The model sees them at a short side of {plan.side}, and trains '
-            f'on crops of {plan.crop}.'
+            f'The model sees images at a short side of {plan.side}, and '
+            f'trains on crops of {plan.crop}.'
         )
         if short_side > _MAX_SHRINK * plan.side:
             yield (
@@ -140,4 +140,4 @@ def _training(plan: ModelPlan, schedule: Schedule) -> Iterator[str]:
     if schedule.val_step > 1:
         yield 'To save time, it scores a part of the validation images.'
     if schedule.steps <= MIN_STEPS:
-        yield 'That is too few to learn from. Give it more --minutes.'
+        yield 'Those are too few steps to learn from. Give it more --minutes.'

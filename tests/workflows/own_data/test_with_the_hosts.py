@@ -180,7 +180,7 @@ def test_a_rare_thin_class_gets_its_recipe_and_its_warning(new_config, capsys):
         save(Path(f'images/{i}.png'), photo(labels * 0, i))
         save(Path(f'masks/{i}.png'), labels)
     cfg = new_config('--crop', 32, classes='road\ncrack')
-    assert "'crack' has only 1.00%" in capsys.readouterr().out
+    assert "'crack' has only 1% of" in capsys.readouterr().out
     assert cfg.model.decode_head.loss_decode.class_weight == [1.2, 3.1]
     assert (cfg.side, cfg.train_pipeline[3].cat_max_ratio) == (200, 0.99)
     train(10, 'train_cfg.val_interval=10')
