@@ -51,7 +51,7 @@ class TorchBackend:
         if 'data_preprocessor' in cfg:
             settings.setdefault('data_preprocessor', cfg.data_preprocessor)
         with DefaultScope.overwrite_default_scope(cfg.default_scope):
-            model = build_model(settings)
+            model = build_quietly(settings)
         model.to(device).eval()
         self.cfg, self.model, self._device = cfg, model, torch.device(device)
         self.is_reentrant = _is_reentrant(model)
@@ -131,7 +131,7 @@ class TorchBackend:
         return self._in_precision(bytes_per_pixel, self.model, bands, scale)
 
 
-def build_model(settings: Any) -> Any:
+def build_quietly(settings: Any) -> Any:
     """Build it for one process, and without mmseg's warnings for training."""
     with warnings.catch_warnings():
         warnings.filterwarnings('ignore', module='mmseg')

@@ -25,7 +25,7 @@ from mmdicattn.inference.configs import (
     type_name,
 )
 from mmdicattn.inference.logits import window_starts
-from mmdicattn.inference.torch_backend import build_model
+from mmdicattn.inference.torch_backend import build_quietly
 from mmdicattn.runtime.data_folders import require_data_folders
 
 from .measure import (
@@ -116,7 +116,7 @@ def measure_models(
 
 
 def _build(model_cfg: ConfigDict, device: str) -> BaseModel:
-    return build_model(model_cfg).to(device)  # Its weights stay random.
+    return build_quietly(model_cfg).to(device)  # Its weights stay random.
 
 
 def _count(model_cfg: ConfigDict, part: str, shape: Shape) -> list[int]:

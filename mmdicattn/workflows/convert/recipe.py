@@ -12,7 +12,7 @@ from torch import Tensor
 
 from mmdicattn.inference.configs import SEGMENTATION, task_of, type_name
 from mmdicattn.inference.spec import ModelSpec
-from mmdicattn.inference.torch_backend import build_model
+from mmdicattn.inference.torch_backend import build_quietly
 from mmdicattn.layers import DicAttn
 
 from .crops import pipeline_size
@@ -180,7 +180,7 @@ def _set_width(model: Any, width: int) -> None:
 @torch.no_grad()
 def build_model(cfg: Config) -> Any:
     """Build the model and run it once, to fail before the slow fit."""
-    model = build_model(cfg.model)
+    model = build_quietly(cfg.model)
     backbone = model.backbone
     shape = backbone.in_channels, *backbone.vit.patch_embed.img_size
     try:
