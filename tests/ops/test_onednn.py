@@ -119,6 +119,7 @@ def test_a_vit_trains_and_infers_as_in_float64(
         assert_near('inference', model.eval()(x)[0], outs[1], 1e-5)
 
 
+@pytest.mark.skipif(torch.__version__ < '2.8', reason='it is never rerouted')
 def test_a_checkpoint_inside_is_recomputed_alike(products):
     def step(x, weight):
         inner = checkpoint(F.linear, x.sin(), weight, use_reentrant=False)
