@@ -110,7 +110,7 @@ def test_a_set_larger_than_the_cache_is_not_written_again(folder):
 def test_an_entry_over_the_limit_evicts_nothing_and_serves_its_tiles(folder):
     read(source('small'))
     wait(folder, 5)
-    with pytest.warns(UserWarning, match='Raise MMDICATTN_CACHE_GIB'):
+    with pytest.warns(UserWarning, match='raise MMDICATTN_CACHE_GIB'):
         assert read(source('large', 101))
     assert not read('large') and not read('small')
     assert size(folder) < 31 * KIB

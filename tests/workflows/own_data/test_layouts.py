@@ -76,7 +76,7 @@ def test_a_layout_works_as_it_comes(layout, new_config, read_back, capsys):
     assert_same(read_back(new_config(folders=folders.split())), truth)
     assert Path('my.val.txt').exists() == ('{split}/' not in paths[0])
     assert re.search(
-        'They pair (by name:|as .* with)', capsys.readouterr().out
+        'labels pair (by name:|as .* with)', capsys.readouterr().out
     )
 
 
