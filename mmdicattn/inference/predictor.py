@@ -89,7 +89,7 @@ class Predictor:
         self.tiling: Tiling | None = None
         self._steps = _build_steps(spec)
         # Whether two threads may each have an image or a tile.
-        self.takes_two = (
+        self.allows_threads = (
             backend.is_reentrant and memory is None and spec.task != CLOUDS
         )
         keep_freed_memory()
@@ -125,7 +125,7 @@ class Predictor:
         raster, numbers = self.open(image), self.label_numbers()
         labels = np.empty(raster.shape, numbers.dtype)
         for tile in self.tiles(raster.file.header):
-            labels[tile.core] = numbers.take(self.label(raster, tile).labels)
+            labels[tile.core] = numbers[self.label(raster, tile).labels]
         return labels
 
     def scores(self, image: Any) -> np.ndarray:

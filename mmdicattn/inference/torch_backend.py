@@ -65,7 +65,7 @@ class TorchBackend:
         """Infer under autocast from now on, except in a classifier's head."""
         self.precision = BFLOAT16
         for module in self.model.backbone.modules():
-            if type(module) is nn.Linear:  # Autocast would on each call.
+            if type(module) is nn.Linear:  # Else autocast casts on each call.
                 module.to(torch.bfloat16)
         if not self._is_segmenter:
             wrap(self.model, 'extract_feat', self._in_precision)
@@ -101,7 +101,7 @@ class TorchBackend:
         return logits.logit(1e-7) if self.model.out_channels == 1 else logits
 
     def _normalised(self, pixels: np.ndarray) -> Tensor:
-        """Do what mmseg's preprocessor does, in a fifth of its time."""
+        """Do what mmseg's preprocessor does, with fewer copies."""
         from mmseg.models import SegDataPreProcessor
 
         preprocessor = self.model.data_preprocessor

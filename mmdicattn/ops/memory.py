@@ -21,7 +21,8 @@ def empty(like: Tensor, *shape: int) -> Tensor:
         return like.new_empty(shape)
     # NumPy asks for huge pages, and torch does not.
     memory = torch.from_numpy(np.empty(size, np.uint8))
-    return memory.view(like.dtype).view(shape).detach()  # As no view.
+    # Autograd restricts in-place changes to a view, unless it is detached.
+    return memory.view(like.dtype).view(shape).detach()
 
 
 @cache

@@ -74,14 +74,13 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
         (_, C, h, w), (_, H, W) = logits.shape, labels.shape
         down = resize_matrix(h, H, align_corners, logits)
         across = resize_matrix(w, W, align_corners, logits)
-        wide = matmul(
-            logits.transpose(1, 2).contiguous(), across
-        )  # (B, h, C, W)
+        # (B, h, C, W)
+        wide = matmul(logits.transpose(1, 2).contiguous(), across)
         wide_grad = torch.zeros_like(wide)
         losses, best = [], torch.empty_like(labels)
 
         height = max(CACHED_LOGITS // (C * W), 1)
-        # New chunks would each take new pages, between the losses' own.
+        # One buffer serves all chunks, as new ones would fragment the heap.
         buffer = wide.new_empty(min(height, H), C * W)
         for near, rows in nonzero_blocks(down, height):
             weights = down[near, rows]

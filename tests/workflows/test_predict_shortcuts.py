@@ -118,7 +118,7 @@ def test_a_classifier_keeps_its_order(project, tmp_path, two_threads):
             tmp_path / f'{index:02}.png'
         )
     model = mmdicattn.load('cls.pth')
-    assert model.takes_two
+    assert model.allows_threads
     rows = predict('cls.pth', tmp_path, out_dir=tmp_path / 'out')
     expected = [model.scores(tmp_path / row['image']).max() for row in rows]
     assert [row['image'][:2] for row in rows] == [f'{x:02}' for x in range(12)]
@@ -143,7 +143,7 @@ def test_another_librarys_backbone_gets_one_thread(pyramid, tmp_path):
     cfg = load_config('frontier/segformer-b0_camvid')
     torch.save(MODELS.build(cfg.model).state_dict(), tmp_path / 'other.pth')
     model = mmdicattn.load(tmp_path / 'other.pth', cfg, precision='auto')
-    assert not model.takes_two
+    assert not model.allows_threads
     assert model.precision == 'float32'
 
 

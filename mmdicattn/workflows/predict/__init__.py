@@ -185,11 +185,9 @@ def _classify(
 
     rank, processes = get_dist_info()
     numbers = range(rank, len(files.names), processes)
-    names, bar = (
-        files.names[rank::processes],
-        Console(stderr=True, quiet=rank > 0),
-    )
-    with mapped(classify, names, model.takes_two) as results:
+    names = files.names[rank::processes]
+    bar = Console(stderr=True, quiet=rank > 0)
+    with mapped(classify, names, model.allows_threads) as results:
         own = track(results, 'Predicting', len(names), console=bar)
         found = {k: x for k, x in zip(numbers, own, strict=True) if x}
     files.share_errors()

@@ -60,7 +60,7 @@ def segment(
     with _Bar(total, quiet=rank > 0) as bar:
         for name in large:
             label(name)
-        with mapped(label, small, model.takes_two) as results:
+        with mapped(label, small, model.allows_threads) as results:
             list(results)
     files.share_errors()
     return [
@@ -133,7 +133,7 @@ def _label(
     ]
     label = partial(_pieces, model, opened[0])
     with outputs.writing(name, file) if rank == 0 else writing as write:
-        with mapped(label, rounds, model.takes_two) as results:
+        with mapped(label, rounds, model.allows_threads) as results:
             for _ in rounds:
                 for piece in chain(*everywhere(partial(next, results))):
                     write(piece)

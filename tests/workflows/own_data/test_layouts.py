@@ -189,7 +189,7 @@ def test_images_of_which_few_have_masks_are_no_classes(new_config):
         new_config(folders=['d'])
 
 
-def test_one_folder_takes_two_for_validation(new_config, read_back):
+def test_one_folder_allows_threads_for_validation(new_config, read_back):
     truth = write_set(Path('d'))
     save(Path('a/9.png'), photo(stripes(9), 9))
     save(Path('b/9.png'), truth.setdefault('9', stripes(9)))
