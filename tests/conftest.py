@@ -168,7 +168,9 @@ def fresh_start():
 
 @pytest.fixture(autouse=True, scope='session')
 def own_cache(tmp_path_factory):
+    """An empty cache, which works however little room the disk has left."""
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr('mmdicattn.io.cache._SPARE_BYTES', 0)
         patch.setenv('XDG_CACHE_HOME', str(tmp_path_factory.mktemp('cache')))
         yield
 

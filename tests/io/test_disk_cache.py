@@ -18,11 +18,10 @@ pytestmark = pytest.mark.filterwarnings('ignore:The cache in')
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    """A cache of 100 KiB, on a disk with room."""
+    """A cache of 100 KiB."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv('XDG_CACHE_HOME', str(tmp_path / 'cache'))
     monkeypatch.setenv('MMDICATTN_CACHE_GIB', str(100 * KIB / 2**30))
-    monkeypatch.setattr(cache, '_SPARE_BYTES', 0)
     return tmp_path / 'cache/mmdicattn'
 
 
