@@ -91,6 +91,7 @@ def config_argument(parser: ArgumentParser) -> None:
 
 
 def model_argument(parser: ArgumentParser, metavar: str, help: str) -> None:
+    parser.usage = f'%(prog)s {metavar} [options]'  # Else it repeats metavar.
     parser.add_argument('words', nargs='+', metavar=metavar, help=help)
 
 

@@ -168,13 +168,13 @@ class CodeErrorHook(Hook):
     @master_only
     def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
         self._sampler.close()
-        errors = [code_error(*pair) for pair in self._sampler.tokens.items()]
-        if not errors:
-            return
-        listed = ', '.join(f'{error:.1%}' for error in errors)
-        runner.logger.info(
-            f'Distance from the exact codes, by Dic-Attn layer: {listed}'
-        )
+        tokens = self._sampler.tokens
+        errors = [code_error(*pair) for pair in tokens.items()]
+        if any(layer._sparsity for layer in tokens):  # Ridge is always exact.
+            listed = ', '.join(f'{error:.1%}' for error in errors)
+            runner.logger.info(
+                f'Distance from the exact codes, by Dic-Attn layer: {listed}'
+            )
         if broken := [i for i, e in enumerate(errors) if not math.isfinite(e)]:
             runner.logger.warning(
                 f'The Dic-Attn layers {broken}, counted from 0, have NaN or '

@@ -138,6 +138,16 @@ def test_the_code_error_is_zero_for_ridge_and_nan_for_nan():
     assert str(code_error(layer, tokens / 0)) == 'nan'
 
 
+@pytest.mark.parametrize('divisor', [0, 1])
+def test_ridge_reports_nothing_but_a_nan(divisor):
+    layer, hook = DicAttn(8, coder='ridge'), CodeErrorHook()
+    hook.before_val_epoch(runner := Mock(model=layer))
+    layer(torch.randn(1, 9, 8) / divisor)
+    hook.after_val_epoch(runner)
+    assert not runner.logger.info.called
+    assert runner.logger.warning.called == (divisor == 0)
+
+
 @pytest.mark.parametrize('broken', [0, 1])
 def test_a_nan_in_one_layer_hides_no_other_warning(broken):
     model = nn.ModuleList(DicAttn(8, steps=1) for _ in range(2))

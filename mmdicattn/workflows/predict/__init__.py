@@ -114,7 +114,7 @@ def predict(
             rows = _classify(model, files, writer, out / 'predictions.json')
         is_reporting = is_main_process()
     if is_reporting:
-        print(f'Wrote {files.summary()} to {out}', file=sys.stderr)
+        print(f'Results for {files.summary()}: {out}', file=sys.stderr)
         files.refuse_unreadable()
     return rows
 
