@@ -4,6 +4,7 @@ import sys
 
 import pytest
 from helpers import ROOT, run
+from PIL import Image
 
 LIGHT = """
 import sys, mmdicattn
@@ -47,3 +48,44 @@ def test_the_layer_imports_torch_alone():
 )
 def test_types_resolve_in_any_order_of_imports(imports):
     run(sys.executable, '-c', f'import sys; {imports}{RESOLVES}', CHECKPOINT)
+
+
+PREDICTS = """
+import sys, mmdicattn.cli
+mmdicattn.cli.main(['predict', *sys.argv[1:]])
+unused = {'mmdet', 'timm', 'transformers'} & sys.modules.keys()
+assert not unused, unused
+"""
+KEEPS_OPTIONAL_CLASSES = """
+import sys, mmdicattn
+from mmdicattn.runtime.host_imports import import_host
+{}
+from mmseg.models.backbones import timm_backbone
+from mmseg.models.decode_heads import mask2former_head
+assert timm_backbone.timm
+assert 'mmdet' in mask2former_head.MMDET_Mask2FormerHead.__module__
+"""
+
+
+@pytest.mark.parametrize('task', ['seg', 'cls'])
+def test_predict_skips_the_libraries_that_it_does_not_use(
+    project, tmp_path, task
+):
+    Image.new('RGB', (40, 32)).save(image := tmp_path / 'a.png')
+    words = f'{task}.pth', image, '--out-dir', tmp_path / 'out'
+    run(sys.executable, '-c', PREDICTS, *words)
+    assert any((tmp_path / 'out').iterdir())
+
+
+@pytest.mark.parametrize(
+    'line',
+    [
+        "mmdicattn.load('seg.pth')",
+        "import_host(dict(default_scope='mmseg', model=dict("
+        "backbone=dict(type='TIMMBackbone'), "
+        "decode_head=dict(type='Mask2FormerHead'))))",
+    ],
+)
+def test_programs_and_models_that_need_them_keep_them(project, line):
+    pytest.importorskip('mmdet')
+    run(sys.executable, '-c', KEEPS_OPTIONAL_CLASSES.format(line))

@@ -7,12 +7,12 @@ wrapper crashes. This can go when mmengine keeps that step out itself.
 from collections.abc import Callable
 from typing import Any
 
-import torch
+from mmdicattn.ops.modes import never_compiled
 
 from .patching import wrap
 
 
-@torch.compiler.disable
+@never_compiled
 def _untraced(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return original(*args, **kwargs)
 

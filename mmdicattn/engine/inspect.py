@@ -1,7 +1,7 @@
 """Sending the figures of ``mmdicattn inspect`` to the visualiser."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from mmengine.dataset import default_collate, pseudo_collate
@@ -10,12 +10,14 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from mmdicattn.inspection.inspector import build_inspector
-from mmdicattn.inspection.report import Report
 from mmdicattn.models.isolation import isolated_eval
 from mmdicattn.registry import HOOKS
 from mmdicattn.validation import check_counts
 
 from .helpers import unwrap_model
+
+if TYPE_CHECKING:
+    from mmdicattn.inspection.report import Report
 
 
 @HOOKS.register_module()
@@ -95,7 +97,10 @@ class InspectHook(Hook):
                 pixels = np.array(picture)
                 runner.visualizer.add_image(f'inspect_{name}', pixels, step)
 
-    def _report(self, runner: Runner) -> Report:
+    def _report(self, runner: Runner) -> 'Report':
+        # Its figures are slow to import.
+        from mmdicattn.inspection.report import Report
+
         data = (runner.val_loop or runner.train_loop).dataloader.dataset
         inspector, batches = self._inspector, self._batches
         count = min(self.num_images, len(data))

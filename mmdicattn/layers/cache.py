@@ -15,6 +15,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.weak import WeakIdKeyDictionary
 
 from mmdicattn.ops.fast.batched import solve_stacked
+from mmdicattn.ops.modes import never_compiled
 from mmdicattn.validation import has_torch
 
 Result = TypeVar('Result')
@@ -24,7 +25,7 @@ _stale_after_a_step: WeakSet['WeightCache'] = WeakSet()
 
 
 @register_optimizer_step_post_hook
-@torch._disable_dynamo  # Unlike torch.compiler.disable, it imports nothing.
+@never_compiled
 def _after_step(*_: Any) -> None:
     while _stale_after_a_step:
         _stale_after_a_step.pop().clear()

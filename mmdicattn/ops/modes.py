@@ -14,6 +14,8 @@ is_compiling = (
     if has_torch('2.3')
     else torch._utils.is_compiling
 )
+# Unlike torch.compiler.disable, this decorator does not import the compiler.
+never_compiled = torch._disable_dynamo
 # Before 2.7, torch cannot tell exporting from compiling.
 _is_exporting = getattr(torch.compiler, 'is_exporting', lambda: False)
 _TRACES_TORCH_FUNC = has_torch('2.4')

@@ -6,7 +6,7 @@ Nothing is random, and short of ties nothing depends on the points' order.
 import torch
 from torch import Tensor
 
-from .modes import widen
+from .modes import never_compiled, widen
 
 # Distances held at a time: on a CPU what stays in the cache, else 256 MiB.
 _CPU_TABLE, _GPU_TABLE = 2**19, 2**26
@@ -35,7 +35,7 @@ def _fits_a_table(planes: Tensor) -> bool:
     return not planes.is_cpu and B * N * N <= _GPU_TABLE
 
 
-@torch.compiler.disable
+@never_compiled
 def farthest_points(points: Tensor, count: int) -> Tensor:
     """Return (B, count) indices, each farthest from all those before it.
 
@@ -58,7 +58,7 @@ def farthest_points(points: Tensor, count: int) -> Tensor:
     return torch.cat(chosen, 1)[..., 0]
 
 
-@torch.compiler.disable
+@never_compiled
 def nearest_points(
     centres: Tensor, points: Tensor, count: int, radius: float | None = None
 ) -> Tensor:

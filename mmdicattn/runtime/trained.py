@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 from mmengine.config import Config
 
-from mmdicattn.checkpoint.config import config_from_checkpoint
+from mmdicattn.checkpoint.config import config_from_checkpoint, recorded_config
 from mmdicattn.checkpoint.reading import read_checkpoint
 from mmdicattn.inference.configs import DETECTION, task_of
 from mmdicattn.inference.onnx_backend import is_onnx
 from mmdicattn.inference.spec import ModelSpec
 
 from .config import ConfigLike, load_config
+from .host_imports import import_host
 
 
 class Trained(NamedTuple):
@@ -27,13 +28,19 @@ def read_trained(
     path: str | Path,
     config: ConfigLike | None = None,
     options: Mapping[str, Any] | None = None,
+    is_alone: bool = False,
 ) -> Trained:
-    """Read a checkpoint. A config or overrides decide over its own spec."""
+    """Read a checkpoint. A config or overrides decide over its own spec.
+
+    ``is_alone`` promises that the process will build no other model.
+    """
     refuse_onnx(path)
     cfg = None if config is None else load_config(config, options)
     checkpoint = read_checkpoint(name := str(path))
     meta = checkpoint.get('meta') or {}
     if cfg is None:
+        if is_alone and not options:
+            import_host(recorded_config(meta))
         cfg = load_config(config_from_checkpoint(meta, name), options)
     if task_of(cfg) == DETECTION:
         raise ValueError(

@@ -13,7 +13,7 @@ from mmdicattn.inference.logits import (
     resize_matrix,
 )
 from mmdicattn.ops.exponentials import LOG2_E
-from mmdicattn.ops.modes import no_autocast, widen
+from mmdicattn.ops.modes import never_compiled, no_autocast, widen
 from mmdicattn.ops.onednn import matmul
 
 
@@ -53,7 +53,7 @@ def _unchunked(
     return losses.sum(), logits.argmax(1)
 
 
-@torch.compiler.disable  # Tracing would unroll the loop over the chunks.
+@never_compiled  # Tracing would unroll the loop over the chunks.
 def _in_chunks(logits: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
     with no_autocast(logits):
         return _ChunkedCrossEntropy.apply(widen(logits), *args)
