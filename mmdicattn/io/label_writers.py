@@ -3,7 +3,7 @@
 import errno
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,9 +29,12 @@ class Style(NamedTuple):
 
 @contextmanager
 def png_writer(
-    path: Path, shape: Shape, style: Style, orientation: int = 1
+    file: AbstractContextManager[Path],
+    shape: Shape,
+    style: Style,
+    orientation: int = 1,
 ) -> Iterator[Write]:
-    """Collect labels, and save them with ``orientation`` undone."""
+    """Collect labels, and then save them with ``orientation`` undone."""
     labels = np.empty(shape, np.min_scalar_type(len(style.table) - 1))
     yield labels.__setitem__
     labels = undo_orientation(labels, orientation)
@@ -46,8 +49,9 @@ def png_writer(
         image.putpalette(
             [part for x in range(256) for part in colours.get(x, (0, 0, 0))]
         )
-    # Labels come in runs, which this finds four times as fast.
-    image.save(path, 'PNG', compress_type=zlib.Z_RLE)
+    with file as path:
+        # Labels come in runs, which this finds four times as fast.
+        image.save(path, 'PNG', compress_type=zlib.Z_RLE)
 
 
 @contextmanager

@@ -124,16 +124,18 @@ class Outputs:
     def _labels_file(
         self, path: Path, style: Style, image: ImageFile
     ) -> Iterator[Write]:
+        if path.suffix == '.png':
+            is_mask = style is not self._numbers
+            is_stored = self._encoding and self._encoding.exif == 'stored'
+            turn = image.orientation if is_mask and is_stored else 1
+            file = self._writer.file(path)
+            with png_writer(file, image.shape, style, turn) as write:
+                yield write
+            return
+        # GDAL may write a second file beside it.
         with self._writer.files(path.parent) as scratch:
             arguments = scratch / path.name, image.shape, style
-            if path.suffix == '.tif':
-                opened = tiff_writer(*arguments, image.header.place)
-            else:
-                is_mask = style is not self._numbers
-                is_stored = self._encoding and self._encoding.exif == 'stored'
-                turn = image.orientation if is_mask and is_stored else 1
-                opened = png_writer(*arguments, turn)
-            with opened as write:
+            with tiff_writer(*arguments, image.header.place) as write:
                 yield write
 
     def _maps(self, name: Path, image: ImageFile) -> dict[Path, Style]:
