@@ -40,8 +40,8 @@ class Logits(NamedTuple):
             across=resize_rows(self.across, shape[1], self.align_corners),
         )
 
-    def full(self) -> Tensor:
-        """Return the first image's (K, H, W) logits."""
+    def full(self) -> tuple[Tensor, Tensor]:
+        """Return the first image's (K, H, W) logits, and their labels."""
         return enlarge(self.maps[0], self.down, self.across)
 
     def labels(self) -> Tensor:
@@ -113,21 +113,30 @@ def resize_matrix(
     return resize_rows(identity, size, align_corners)
 
 
-def enlarge(maps: Tensor, down: Tensor, across: Tensor) -> Tensor:
-    """Take (C, h, w) maps to (C, H, W), by (h, H) and (w, W) matrices."""
+def enlarge(
+    maps: Tensor, down: Tensor, across: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Take (C, h, w) maps to (C, H, W), by (h, H) and (w, W) matrices.
+
+    Also return the (1, H, W) best classes.
+    """
     if not is_plain_inference(maps):
-        return torch.bmm(down.T.expand(len(maps), -1, -1), maps @ across)
+        out = torch.bmm(down.T.expand(len(maps), -1, -1), maps @ across)
+        return out, best_class(out[None].detach())[1][0]
     # A band of rows needs only the few coarse rows around it.
     wide = matmul(maps.transpose(0, 1), across)
     _, C, W = wide.shape
     out = empty(wide, C, down.shape[1], W)
+    labels = out.new_empty(1, *out.shape[1:], dtype=torch.int64)
     buffer = wide.new_empty(max(CACHED_LOGITS // (C * W), 1), C * W)
     for near, rows in nonzero_blocks(down, len(buffer)):
         weights = down[near, rows].T
         band = buffer[: len(weights)]
         torch.mm(weights, wide[near].flatten(1), out=band)
         out[:, rows] = band.view(-1, C, W).transpose(0, 1)
-    return out
+        # The band is in the cache now, which all of the logits never are.
+        labels[0, rows] = best_class(band.view(-1, C, 1, W))[1][:, 0, 0]
+    return out, labels
 
 
 def enlarged_labels(maps: Tensor, down: Tensor, across: Tensor) -> Tensor:

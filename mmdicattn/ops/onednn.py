@@ -56,7 +56,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 def addmm(term: Tensor, a: Tensor, b: Tensor) -> Tensor:
     """``term + a @ b``, of matrices."""
     if _gains(a, b, *b.shape):
-        return _as_convolution(a, b.T, None) + term
+        return _as_convolution(a, b.T, None).add_(term)
     return torch.addmm(term, a, b)
 
 

@@ -10,7 +10,7 @@ from mmseg.structures import SegDataSample
 from mmseg.utils import OptSampleList, SampleList
 from torch import Tensor
 
-from mmdicattn.inference.logits import Logits, best_class, slide
+from mmdicattn.inference.logits import Logits, slide
 from mmdicattn.inference.torch_backend import is_separable
 from mmdicattn.io.tiles import Context
 from mmdicattn.ops.modes import no_autocast
@@ -123,8 +123,8 @@ class EncoderDecoder(segmentors.EncoderDecoder):
                 if labels_only:
                     labels = one.labels()
                 else:
-                    sample.seg_logits = PixelData(data=(full := one.full()))
-                    labels = best_class(full[None].detach())[1][0]
+                    full, labels = one.full()
+                    sample.seg_logits = PixelData(data=full)
                 sample.pred_sem_seg = PixelData(data=labels)
         return samples
 

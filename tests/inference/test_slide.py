@@ -33,7 +33,7 @@ def test_blended_windows_are_a_weighted_mean(seed):
             total[:, seen[0], seen[1]] += logits * down[:, None] * across
             weights[seen] += down[:, None] * across
     found = slide(forward, shape, Context(window, stride, True), False)
-    torch.testing.assert_close(found.full(), total / weights)
+    torch.testing.assert_close(found.full()[0], total / weights)
 
 
 def test_windows_that_disagree_leave_no_step():
@@ -44,7 +44,7 @@ def test_windows_that_disagree_leave_no_step():
             Context((64, 64), (48, 48), blend),
             False,
         )
-        return found.full().diff().abs().max()
+        return found.full()[0].diff().abs().max()
 
     assert largest_step(False) == pytest.approx(0.5)
     assert largest_step(True) < 0.07

@@ -93,7 +93,9 @@ class OnAGpu(torch.Tensor):
     'gpu, coder, shape, training, expected',
     [
         (False, 'elastic_net', (8, 65, 48), True, None),
-        (False, 'elastic_net', (1, 1025, 192), True, low_memory),
+        (False, 'elastic_net', (1, 1025, 192), True, None),
+        (False, 'elastic_net', (2, 1025, 192), True, low_memory),
+        (False, 'ridge', (4, 1025, 192), True, low_memory),
         (False, 'elastic_net', (1, 1025, 192), False, cpu_inference),
         (True, 'elastic_net', (1, 1025, 192), True, few_operators),
         (True, 'elastic_net', (1, 1025, 192), False, None),

@@ -135,7 +135,7 @@ def run_docs_example(*sizes):
         else:
             bgr = rgb[..., ::-1].copy()
             actual, expected = (
-                x.logits(bgr).full() for x in (exported, model)
+                x.logits(bgr).full()[0] for x in (exported, model)
             )
             limit = 1e-4 if size == sizes[0] else 0.03 * expected.abs().max()
             np.testing.assert_allclose(logits, expected, rtol=0, atol=limit)

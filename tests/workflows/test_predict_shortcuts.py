@@ -168,7 +168,7 @@ def test_bfloat16_rounds_a_segmenters_logits(scale, pyramid):
         model = mmdicattn.load(
             'model.pth', 'cfg.py', scale=scale, precision=name
         )
-        found.append(model.logits(model.read('photos/6.png')).full())
+        found.append(model.logits(model.read('photos/6.png')).full()[0])
     assert found[0].dtype == torch.float32
     assert not torch.equal(*found)
     assert_near('logits', *found, 0.15)

@@ -17,7 +17,8 @@ from . import cpu_inference, few_operators, fused, low_memory
 
 # Up to this many codes times steps, every step is kept for the backward pass.
 # A GPU's limit is higher, as on small inputs its time goes into launching
-# operators, and recomputing would launch more.
+# operators, and recomputing would launch more. A CPU's doubles for the sparse
+# coder, as ridge has nothing to recompute.
 CPU_LIMIT, GPU_LIMIT = 2**19, 2**24
 # An attention weight can reach N, and the plain path casts it to float16.
 MAX_TOKENS = 2**15
@@ -35,7 +36,7 @@ def choose_fast_path(
     (B, N, _), K = x.shape, solved.weighted_atoms.shape[1]
     sparse = solved.coder.reflection is not None
     size = B * N * K * (steps if sparse else 1)
-    limit = CPU_LIMIT if x.is_cpu else GPU_LIMIT
+    limit = CPU_LIMIT * (2 if sparse else 1) if x.is_cpu else GPU_LIMIT
     if not (
         holds_statically(size <= limit) and holds_statically(N <= MAX_TOKENS)
     ):
