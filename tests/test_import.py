@@ -57,8 +57,8 @@ unused = {'mmdet', 'timm', 'transformers'} & sys.modules.keys()
 assert not unused, unused
 """
 KEEPS_OPTIONAL_CLASSES = """
-import sys, mmdicattn
-from mmdicattn.runtime.host_imports import import_host
+import sys, mmdicattn.cli
+from mmdicattn.runtime.host_imports import import_host, single_model
 {}
 from mmseg.models.backbones import timm_backbone
 from mmseg.models.decode_heads import mask2former_head
@@ -67,25 +67,33 @@ assert 'mmdet' in mask2former_head.MMDET_Mask2FormerHead.__module__
 """
 
 
+@pytest.fixture
+def words(tmp_path):
+    """A command's input and output."""
+    Image.new('RGB', (40, 32)).save(image := tmp_path / 'a.png')
+    return image, '--out-dir', tmp_path / 'out'
+
+
 @pytest.mark.parametrize('task', ['seg', 'cls'])
 def test_predict_skips_the_libraries_that_it_does_not_use(
-    project, tmp_path, task
+    project, words, task
 ):
-    Image.new('RGB', (40, 32)).save(image := tmp_path / 'a.png')
-    words = f'{task}.pth', image, '--out-dir', tmp_path / 'out'
-    run(sys.executable, '-c', PREDICTS, *words)
-    assert any((tmp_path / 'out').iterdir())
+    run(sys.executable, '-c', PREDICTS, f'{task}.pth', *words)
+    assert any(words[-1].iterdir())
 
 
 @pytest.mark.parametrize(
     'line',
     [
         "mmdicattn.load('seg.pth')",
-        "import_host(dict(default_scope='mmseg', model=dict("
+        # It may go on to load a baseline.
+        "mmdicattn.cli.main(['inspect', 'seg.pth', *sys.argv[1:]])",
+        "with single_model(): import_host(dict(default_scope='mmseg', "
+        'model=dict('
         "backbone=dict(type='TIMMBackbone'), "
         "decode_head=dict(type='Mask2FormerHead'))))",
     ],
 )
-def test_programs_and_models_that_need_them_keep_them(project, line):
+def test_programs_and_models_that_need_them_keep_them(project, words, line):
     pytest.importorskip('mmdet')
-    run(sys.executable, '-c', KEEPS_OPTIONAL_CLASSES.format(line))
+    run(sys.executable, '-c', KEEPS_OPTIONAL_CLASSES.format(line), *words)

@@ -5,6 +5,8 @@ from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path
 from typing import Any
 
+from mmdicattn.runtime.host_imports import single_model
+
 from .arguments import (
     bands_argument,
     bits_argument,
@@ -144,6 +146,7 @@ def predict_command(parser: ArgumentParser) -> None:
     process_arguments(parser)
 
 
+@single_model()
 def _predict(words: list[str], **others: Any) -> None:
     from torch.distributed import is_torchelastic_launched
 

@@ -170,7 +170,7 @@ class CodeErrorHook(Hook):
         self._sampler.close()
         tokens = self._sampler.tokens
         errors = [code_error(*pair) for pair in tokens.items()]
-        if any(layer._sparsity for layer in tokens):  # Ridge is always exact.
+        if any(x.coder != 'ridge' for x in tokens):  # Ridge is always exact.
             listed = ', '.join(f'{error:.1%}' for error in errors)
             runner.logger.info(
                 f'Distance from the exact codes, by Dic-Attn layer: {listed}'

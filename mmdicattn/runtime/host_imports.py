@@ -1,13 +1,16 @@
 """Importing OpenMMLab without the libraries that a model does not use.
 
-They import mmdet, timm and transformers whenever those are installed, which
-doubles the start of a prediction. Without those, a few of their classes stay
-unusable for the rest of the process.
+It imports mmdet, timm and transformers whenever they are installed, which
+doubles the start of a prediction. Without them, a few of its classes stay
+unusable for the rest of the process. So nothing here acts, except inside
+``single_model``.
 """
 
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib import import_module
 from typing import Any
 
@@ -17,6 +20,17 @@ _MENTIONS = {
     'mmdet': 'mmdet|Mask2?FormerHead|ResLayerExtraNorm',
     'timm': '(?i)timm',
 }
+_is_single = ContextVar('is_single', default=False)
+
+
+@contextmanager
+def single_model() -> Iterator[None]:
+    """Promise that the process loads one model, runs it, and ends."""
+    token = _is_single.set(True)
+    try:
+        yield
+    finally:
+        _is_single.reset(token)
 
 
 def import_engine() -> None:
@@ -33,6 +47,8 @@ def import_host(config: Mapping[str, Any]) -> None:
 
 
 def _import_without(module: str, libraries: list[str]) -> None:
+    if not _is_single.get():
+        return
     hidden = [name for name in libraries if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:

@@ -16,7 +16,6 @@ from mmdicattn.io.raster import check_bits
 from .config import ConfigLike
 from .device import check_device
 from .host_imports import import_engine
-from .process import is_own_process
 
 
 def load(
@@ -69,17 +68,14 @@ def load(
         spec = backend.spec.at_scale(scale)
         choose_precision(precision, spec, None, device)
     else:
-        if is_alone := is_own_process():
-            import_engine()
+        import_engine()
         # mmengine's models and Runner take a second to import.
         from mmdicattn.inference.torch_backend import TorchBackend
 
         from .trained import read_trained
 
         check_device(device := device or get_device())
-        weights, cfg, spec = read_trained(
-            checkpoint, config, cfg_options, is_alone
-        )
+        weights, cfg, spec = read_trained(checkpoint, config, cfg_options)
         (spec := spec.at_scale(scale)).apply_tiling(cfg)
         if spec.scale and memory is None:
             memory = cfg.test_cfg.get('memory')

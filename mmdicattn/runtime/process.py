@@ -29,11 +29,6 @@ def tune_process() -> None:
         mallopt(_M_MMAP_THRESHOLD, _HEAP_BYTES)
 
 
-def is_own_process() -> bool:
-    """Whether this is one of our commands, and not a user's program."""
-    return _is_tuned
-
-
 @cache
 def freeze_imports() -> None:
     """In a tuned process, exempt all that is alive from collections, once.

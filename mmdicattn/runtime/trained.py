@@ -28,18 +28,14 @@ def read_trained(
     path: str | Path,
     config: ConfigLike | None = None,
     options: Mapping[str, Any] | None = None,
-    is_alone: bool = False,
 ) -> Trained:
-    """Read a checkpoint. A config or overrides decide over its own spec.
-
-    ``is_alone`` promises that the process will build no other model.
-    """
+    """Read a checkpoint. A config or overrides decide over its own spec."""
     refuse_onnx(path)
     cfg = None if config is None else load_config(config, options)
     checkpoint = read_checkpoint(name := str(path))
     meta = checkpoint.get('meta') or {}
     if cfg is None:
-        if is_alone and not options:
+        if not options:  # They could name any other class.
             import_host(recorded_config(meta))
         cfg = load_config(config_from_checkpoint(meta, name), options)
     if task_of(cfg) == DETECTION:
