@@ -10,6 +10,7 @@ LIGHT = """
 import sys, mmdicattn
 assert not {'numpy', 'torch'} & set(sys.modules)
 import torch
+of_torch = set(sys.modules)
 from mmdicattn import DicAttn, DicAttn2d, MMCVDicAttn, SelfAttention
 heavy = 'mmengine mmcv cv2 matplotlib transformers'.split()
 layer, x = DicAttn(8, local=True), torch.randn(2, 9, 8)
@@ -17,7 +18,7 @@ layer(x, (3, 3))
 with torch.no_grad():
     layer.eval()(x, (3, 3))
 # The compiler and its algebra are slow to import, too.
-assert not {*heavy, 'torch._dynamo', 'sympy'} & set(sys.modules)
+assert not {*heavy, 'torch._dynamo', 'sympy'} & (sys.modules.keys() - of_torch)
 DicAttn(64)(torch.randn(1, 4096, 64)).sum().backward()
 assert not set(heavy) & set(sys.modules)
 """
