@@ -134,7 +134,7 @@ def enlarge(
         band = buffer[: len(weights)]
         torch.mm(weights, wide[near].flatten(1), out=band)
         out[:, rows] = band.view(-1, C, W).transpose(0, 1)
-        # The band is in the cache now, which all of the logits never are.
+        # Label the band now, while it is still in the CPU's cache.
         labels[0, rows] = best_class(band.view(-1, C, 1, W))[1][:, 0, 0]
     return out, labels
 

@@ -12,10 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .modes import (
-    compute_dtype,
-    is_eager_cpu,
-)
+from .modes import compute_dtype, is_eager_cpu
 
 # Below these many multiplications and rows, repacking the weights costs more.
 _MIN_PRODUCT, MIN_ROWS = 2**23, 128
@@ -60,8 +57,8 @@ def addmm(term: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return torch.addmm(term, a, b)
 
 
-def is_open_to(x: Tensor) -> bool:
-    """Whether products of ``x`` may be rerouted at all."""
+def can_reroute(x: Tensor) -> bool:
+    """Whether products of ``x`` may go to oneDNN, whatever their size."""
     return (
         is_eager_cpu(x)
         and is_faster()
@@ -74,7 +71,7 @@ def is_open_to(x: Tensor) -> bool:
 def _gains(a: Tensor, b: Tensor, inner: int, columns: int) -> bool:
     """Whether ``a`` times the (inner, columns) matrices of ``b`` gains."""
     # bfloat16 goes to oneDNN anyway.
-    if a.dtype != torch.float32 or not is_open_to(a) or a.ndim < 1:
+    if a.dtype != torch.float32 or not can_reroute(a) or a.ndim < 1:
         return False
     if b.ndim > 2 and a.shape[:-2] != b.shape[:-2]:
         return False

@@ -20,12 +20,12 @@ from .modes import (
     is_plain_inference,
     no_autocast,
 )
-from .onednn import MIN_ROWS, is_open_to, linear, matmul
+from .onednn import MIN_ROWS, can_reroute, linear, matmul
 
 _MIN_TOKENS = {torch.float32: 600, torch.bfloat16: 128}
 _MIN_HEAD_WIDTH = 32
-_LOGITS = 2**20  # Of attention at a time, which stay in the cache.
-_KEPT_LOGITS = 2**23  # That may be stored for the gradient.
+_CHUNK_LOGITS = 2**20  # Attention logits at a time, to stay in the cache.
+_KEPT_LOGITS = 2**23  # At most so many are stored for the gradient.
 _MIN_INPUT = 2**14  # Fewer values are not worth a detour for each operator.
 _active_modes = overrides._get_current_function_mode_stack
 _MATMULS = torch.matmul, Tensor.matmul, Tensor.__matmul__
@@ -39,7 +39,7 @@ _REROUTED = {
 
 def faster_products(x: Tensor) -> AbstractContextManager[Any]:
     """Inside, any model's products on ``x`` go to ``onednn``."""
-    is_worthwhile = is_open_to(x) and x.numel() >= _MIN_INPUT
+    is_worthwhile = can_reroute(x) and x.numel() >= _MIN_INPUT
     if not is_worthwhile or _Rerouting in map(type, _active_modes()):
         return nullcontext()
     return _Rerouting()
@@ -48,7 +48,7 @@ def faster_products(x: Tensor) -> AbstractContextManager[Any]:
 def attention(q: Tensor, k: Tensor, v: Tensor, scale: float | None) -> Tensor:
     """``F.scaled_dot_product_attention`` of (B, heads, N, C), with no mask."""
     dtype, (B, heads, N, C) = compute_dtype(q), q.shape
-    rows = max(_LOGITS // k.shape[2], 2 * MIN_ROWS)
+    rows = max(_CHUNK_LOGITS // k.shape[2], 2 * MIN_ROWS)
     scale = C**-0.5 if scale is None else scale
     group = max(rows // max(N, 1), 1)  # Of heads.
     out = q.new_empty(B, N, heads, v.shape[3], dtype=dtype).transpose(1, 2)

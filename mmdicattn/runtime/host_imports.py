@@ -2,7 +2,7 @@
 
 It imports mmdet, timm and transformers whenever they are installed, which
 doubles the start of a prediction. Without them, a few of its classes stay
-unusable for the rest of the process. So nothing here acts, except inside
+unusable for the rest of the process. So the functions here do nothing outside
 ``single_model``.
 """
 
@@ -33,7 +33,7 @@ def single_model() -> Iterator[None]:
         _is_single.reset(token)
 
 
-def import_engine() -> None:
+def import_optimisers() -> None:
     """Import mmengine's optimisers, except the one from transformers."""
     _import_without('mmengine.optim', ['transformers'])
 

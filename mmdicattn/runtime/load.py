@@ -15,7 +15,7 @@ from mmdicattn.io.raster import check_bits
 
 from .config import ConfigLike
 from .device import check_device
-from .host_imports import import_engine
+from .host_imports import import_optimisers
 
 
 def load(
@@ -68,7 +68,7 @@ def load(
         spec = backend.spec.at_scale(scale)
         choose_precision(precision, spec, None, device)
     else:
-        import_engine()
+        import_optimisers()
         # mmengine's models and Runner take a second to import.
         from mmdicattn.inference.torch_backend import TorchBackend
 

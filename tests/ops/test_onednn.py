@@ -25,7 +25,7 @@ def on_any_processor(monkeypatch):
     monkeypatch.setattr(onednn, 'is_faster', lambda: True)
     for name in '_MIN_PRODUCT', 'MIN_ROWS':
         monkeypatch.setattr(onednn, name, 1)
-    for name in 'MIN_ROWS', '_MIN_INPUT', '_MIN_HEAD_WIDTH', '_LOGITS':
+    for name in 'MIN_ROWS', '_MIN_INPUT', '_MIN_HEAD_WIDTH', '_CHUNK_LOGITS':
         monkeypatch.setattr(rerouting, name, 1)
     monkeypatch.setattr(rerouting, '_MIN_TOKENS', {torch.float32: 1})
 
@@ -139,7 +139,7 @@ def test_a_checkpoint_inside_is_recomputed_alike(products):
 @pytest.mark.parametrize('scale', [0, 1, 40])
 @torch.no_grad()
 def test_attention_survives_logits_beyond_float32(scale, logits, monkeypatch):
-    monkeypatch.setattr(rerouting, '_LOGITS', logits)
+    monkeypatch.setattr(rerouting, '_CHUNK_LOGITS', logits)
     qkv = torch.randn(3, 2, 3, 70, 4)
     expected = F.scaled_dot_product_attention(*qkv.double(), scale=scale)
     assert_near('attention', rerouting.attention(*qkv, scale), expected, 1e-4)

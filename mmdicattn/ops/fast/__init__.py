@@ -17,8 +17,8 @@ from . import cpu_inference, few_operators, fused, low_memory
 
 # Up to this many codes times steps, every step is kept for the backward pass.
 # A GPU's limit is higher, as on small inputs its time goes into launching
-# operators, and recomputing would launch more. A CPU's doubles for the sparse
-# coder, as ridge has nothing to recompute.
+# operators, and recomputing would launch more. On a CPU the sparse coder gets
+# twice the limit, as recomputing its steps is costly. Ridge has no such steps.
 CPU_LIMIT, GPU_LIMIT = 2**19, 2**24
 # An attention weight can reach N, and the plain path casts it to float16.
 MAX_TOKENS = 2**15
