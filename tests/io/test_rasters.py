@@ -221,10 +221,11 @@ def test_crops_decode_a_png_once_until_it_changes(monkeypatch):
 
 
 def test_a_nearly_full_disk_is_left_alone(monkeypatch, tmp_path):
+    monkeypatch.setattr(cache, '_SPARE_BYTES', 10 * 2**30)
     monkeypatch.setattr(cache, 'MIN_PIXELS', 100)
     monkeypatch.setenv('XDG_CACHE_HOME', str(tmp_path / 'cache'))
     monkeypatch.setattr(
-        'shutil.disk_usage', lambda _: mock.Mock(total=1e9, free=0)
+        'shutil.disk_usage', lambda _: mock.Mock(total=1e9, free=1e7)
     )
     with pytest.warns(UserWarning, match='is full'):
         cached = raster(save(Path('a.png'), RGB), ReadOptions(), cached=True)
